@@ -1,0 +1,170 @@
+"""Codecs: bytes to messages and messages to bytes, a piece at a time."""
+
+import re
+from collections.abc import AsyncIterable, Iterator
+from typing import Any
+
+import msgspec
+
+from .wire import encoding
+from .wire.errors import INVALID_REQUEST, PARSE_ERROR, MCPError, over
+
+__all__ = ["Codec", "Decoder", "JsonCodec", "LineDecoder", "NdjsonCodec", "SseCodec", "resolve"]
+
+BOM = b"\xef\xbb\xbf"
+
+# Where clients put the id: ahead of the parameters, or at the very end.
+_ID = rb'"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[ !#-\[\]-~]{0,128}")\s*'
+LEADING_ID = re.compile(rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",")
+TRAILING_ID = re.compile(rb'"jsonrpc"\s*:\s*"2\.0"\s*,\s*' + _ID + rb"\}\s*\Z")
+ID_WINDOW = 512
+
+
+class Decoder:
+    """Reads one message, which the end of the input ends.
+
+    `feed` and `end` give messages, with an `MCPError` in the place of one that is refused.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._pieces: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> list[Any]:
+        return self.add(data)
+
+    def end(self) -> list[Any]:
+        frame = self.take()
+        return [] if frame is None else [self.parse(frame)]
+
+    def add(self, piece: bytes) -> list[Any]:
+        """Keep a piece of the current frame. Gives the refusal once, as the limit is passed."""
+        was_within = self._size <= self.limit
+        self._size += len(piece)
+        if was_within:
+            self._pieces.append(piece)
+            if self._size > self.limit:
+                cause = f"The message is {over('message_size', self.limit)}"
+                head, self._pieces = b"".join(self._pieces)[:ID_WINDOW], []
+                return [_with_id(MCPError(INVALID_REQUEST, cause, status=413), head)]
+        return []
+
+    def take(self) -> bytes | None:
+        """End the current frame and return it, unless it was refused."""
+        frame = b"".join(self._pieces) if self._size <= self.limit else None
+        self._pieces, self._size = [], 0
+        return frame
+
+    def parse(self, frame: bytes) -> Any:
+        try:
+            return msgspec.json.decode(frame.removeprefix(BOM))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            cause = str(error)
+        except RecursionError:
+            cause = "the JSON is nested too deeply"
+        return _with_id(MCPError(PARSE_ERROR, f"Parse error: {cause}"), frame)
+
+
+class LineDecoder(Decoder):
+    """Reads a message from each line that is not blank."""
+
+    separator = b"\n"
+
+    def feed(self, data: bytes) -> list[Any]:
+        *ended, rest = data.split(self.separator)
+        messages = []
+        for piece in ended:
+            messages += self.add(piece) + self.end()
+        return messages + self.add(rest) if rest else messages
+
+    def end(self) -> list[Any]:
+        frame = self.take()
+        return [self.parse(frame)] if frame and frame.removeprefix(BOM).strip() else []
+
+
+class EventDecoder(LineDecoder):
+    """Reads a message from the `data` lines of each server-sent event."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit)
+        self._lines = Decoder(limit + len(BOM + b"data: "))
+        self._after_return = False
+
+    def feed(self, data: bytes) -> list[Any]:
+        if not data:
+            return []
+        # CRLF is one line end, even if it arrives in two pieces.
+        fresh = data.removeprefix(b"\n") if self._after_return else data
+        self._after_return = data.endswith(b"\r")
+        return list(self._read(fresh.replace(b"\r\n", b"\n").replace(b"\r", b"\n")))
+
+    def end(self) -> list[Any]:
+        return list(self._read(b"\n\n"))
+
+    def _read(self, data: bytes) -> Iterator[Any]:
+        for position, piece in enumerate(data.split(b"\n")):
+            if position:
+                yield from self._end_line()
+            if self._lines.add(piece):
+                yield from self.add(b" " * (self.limit + 1))  # One such line sinks its event.
+
+    def _end_line(self) -> list[Any]:
+        line = self._lines.take()
+        if line is None:
+            return []
+        name, _, value = line.removeprefix(BOM).partition(b":")
+        if name == b"data":
+            return self.add((b"\n" if self._size else b"") + value.removeprefix(b" "))
+        return [] if line else super().end()
+
+
+class Codec:
+    """A media type and its framing. Subclass it, and override what differs."""
+
+    media_type: str
+    # Whether one body can carry many messages.
+    framed = True
+    prefix = b""
+    suffix = b""
+    # What a reader skips between messages.
+    keep_alive = b""
+    decoder: type[Decoder] = Decoder
+
+    def encode(self, message: Any) -> bytes | AsyncIterable[bytes]:
+        """One frame: whole, or in chunks if the message holds streams."""
+        return encoding.encode(message, self.prefix, self.suffix)
+
+
+class JsonCodec(Codec):
+    media_type = "application/json"
+    framed = False
+    keep_alive = b" "
+
+
+class NdjsonCodec(Codec):
+    media_type = "application/x-ndjson"
+    suffix = keep_alive = b"\n"
+    decoder = LineDecoder
+
+
+class SseCodec(Codec):
+    media_type = "text/event-stream"
+    prefix = b"event: message\ndata: "
+    suffix = b"\n\n"
+    keep_alive = b": keep-alive\n\n"
+    decoder = EventDecoder
+
+
+async def resolve(message: Any) -> Any:
+    """A plain copy of `message` with its streams read into strings, for a format not on JSON."""
+    body = encoding.encode(message)
+    data = body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
+    return msgspec.json.decode(data)
+
+
+def _with_id(error: MCPError, frame: bytes) -> MCPError:
+    """Without the id, the client would wait for its reply until it timed out."""
+    found = LEADING_ID.match(frame[:ID_WINDOW]) or TRAILING_ID.search(frame[-ID_WINDOW:])
+    error.request_id = msgspec.json.decode(found[1]) if found else None
+    return error

@@ -1,0 +1,1 @@
+"""What travels and how: messages, errors, streams, revisions and limits."""

@@ -1,0 +1,35 @@
+"""Every bound that the server keeps, in one place."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Sizes are in bytes and times in seconds. A refusal names the field that caused it."""
+
+    message_size: int = 8 * 1024 * 1024
+    batch_size: int = 100
+    uri_length: int = 8192
+    request_state_size: int = 64 * 1024
+    result_size: int | None = None
+
+    calls_per_connection: int = 128
+    calls: int = 1024
+    questions: int = 1024
+    rounds: int = 16
+    listeners: int = 10_000
+    subscriptions: int = 256
+    backlog: int = 1024
+    sessions: int = 10_000
+
+    stalled_write: float = 60
+    question_timeout: float = 600
+    shutdown_grace: float = 30
+    keep_alive: float = 15
+    session_age: float = 3600
+    listen_age: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, bound in vars(self).items():
+            if bound is not None and not bound > 0:
+                raise ValueError(f"Limits.{name} must be above zero, not {bound!r}")

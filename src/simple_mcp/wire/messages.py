@@ -1,0 +1,82 @@
+"""JSON-RPC envelopes: building them, and reading their fields."""
+
+from typing import Any, TypeVar
+
+from .errors import INVALID_PARAMS, INVALID_REQUEST, MCPError
+
+JSON = dict[str, Any]
+RequestId = str | int
+T = TypeVar("T")
+
+# Compared with `type(...)`, since `True` is an int too.
+ID_TYPES = (str, int)
+TYPE_NAMES: dict[type, str] = {str: "a string", dict: "an object", list: "an array"}
+
+META_PREFIX = "io.modelcontextprotocol/"
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+def notification(method: str, params: JSON | None = None) -> JSON:
+    return present(jsonrpc="2.0", method=method, params=params)
+
+
+def error_reply(request_id: RequestId | None, error: MCPError) -> JSON:
+    details = present(code=error.code, message=error.message, data=error.data)
+    return present(jsonrpc="2.0", id=request_id, error=details)
+
+
+def present(**fields: Any) -> JSON:
+    """The fields that have a value: clients refuse a null where the protocol has none."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def camel_case(fields: JSON) -> JSON:
+    """Python's spelling of the protocol's field names, turned into the protocol's."""
+    renamed = {}
+    for name, value in present(**fields).items():
+        first, *rest = name.split("_")
+        renamed[first + "".join(map(str.title, rest)) if first else name] = value
+    return renamed
+
+
+def expects_reply(message: Any) -> bool:
+    """False for a notification or a response. Anything malformed is owed an error."""
+    if type(message) is not dict or message.get("jsonrpc") != "2.0":
+        return True
+    if "method" in message:
+        return "id" in message or type(message["method"]) is not str
+    return "result" not in message and "error" not in message
+
+
+def check_request(message: Any) -> None:
+    if isinstance(message, MCPError):
+        raise message
+    if type(message) is not dict:
+        problem = "a message must be a JSON object"
+    elif message.get("jsonrpc") != "2.0":
+        problem = '"jsonrpc" must be "2.0"'
+    elif type(message.get("method")) is not str:
+        problem = '"method" must be a string'
+    elif type(message.get("id")) not in ID_TYPES:
+        problem = '"id" must be a string or an integer'
+    elif (params := message.get("params")) is not None and type(params) is not dict:
+        problem = '"params" must be an object'
+    else:
+        return
+    raise MCPError(INVALID_REQUEST, f"Invalid request: {problem}")
+
+
+def field(fields: JSON, name: str, kind: type[T], default: T | None = None) -> T:
+    """One parameter of a request. Null counts as absent, and then the default applies."""
+    value = fields.get(name)
+    if value is None:
+        value = default
+    if type(value) is not kind:
+        raise MCPError(INVALID_PARAMS, f'Invalid params: "{name}" must be {TYPE_NAMES[kind]}')
+    return value
+
+
+def log_level(level: Any) -> str:
+    if level not in LOG_LEVELS:
+        raise MCPError(INVALID_PARAMS, f"The log level must be one of: {', '.join(LOG_LEVELS)}")
+    return str(level)

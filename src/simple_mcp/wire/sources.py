@@ -1,0 +1,203 @@
+"""Reading a one-shot source of chunks: ahead by one batch, on one thread or task, closed once."""
+
+import asyncio
+import inspect
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from . import threads
+from .errors import ToolError, logger
+
+# A multiple of three, so that base64 carries nothing from one file chunk to the next.
+CHUNK_SIZE = 192 * 1024
+# What a chunk counts for beyond its length, so that tiny and empty ones fill a batch too.
+CHUNK_OVERHEAD = 32
+# How long a part-filled batch waits for more.
+LINGER_SECONDS = 0.002
+# How long a request waits for its sources' cleanup. A stuck one then finishes alone.
+CLEANUP_SECONDS = 1
+
+Chunk = str | bytes
+
+# The sources made during the current request, which closes them whether or not it sends them.
+request_sources: ContextVar[list["Source"]] = ContextVar("request_sources")
+
+
+class Source:
+    """An open file or an iterable. An async one is read by a task, any other by a thread."""
+
+    def __init__(self, origin: Any) -> None:
+        # It has given a chunk, and is not yet read to its end or closed.
+        self.flowing = False
+        self._origin = origin
+        self._is_async = hasattr(origin, "__aiter__") or inspect.iscoroutinefunction(
+            getattr(origin, "read", None)
+        )
+        # What a plain function opened may work only on its thread, as sqlite3 does.
+        self._worker = None if self._is_async else threads.hold_current()
+        self._chunks: deque[Chunk] = deque()
+        self._size = 0
+        self._room = asyncio.Event() if self._is_async else threading.Event()
+        self._news = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._error: BaseException | None = None
+        self._started = self._claimed = self._stopped = self._reading = self._hungry = False
+        self._closed: asyncio.Future[None]
+        request_sources.get([]).append(self)
+
+    async def peek(self) -> Chunk | None:
+        """The first chunk, which stays in place, or None if there is none."""
+        self._start()
+        while not (self._chunks or self._closed.done()):
+            self._news.clear()
+            self._hungry = True
+            if not self._chunks:  # A thread may have added one before it could see the flag.
+                await self._news.wait()
+        if self._error is not None:
+            raise self._error
+        return self._chunks[0] if self._chunks else None
+
+    async def batches(self) -> AsyncGenerator[list[Chunk], None]:
+        """The chunks, in lists of about `CHUNK_SIZE`. Only the last of a list can be larger."""
+        if self._claimed or self._stopped:
+            raise RuntimeError("A stream over an open file or an iterable can be read only once")
+        self._claimed = True
+        try:
+            while await self.peek() is not None:
+                self._news.clear()
+                if self._size < CHUNK_SIZE and not self._closed.done():
+                    timer = self._closed.get_loop().call_later(LINGER_SECONDS, self._news.set)
+                    await self._news.wait()
+                    timer.cancel()
+                    await self.peek()
+                batch = [self._chunks.popleft() for _ in range(len(self._chunks))]
+                self._room.set()
+                yield batch
+        finally:
+            await close_all([self])
+
+    def stop(self) -> asyncio.Future[None]:
+        """Stop reading and close the origin. The future tells when that is done."""
+        if not self._stopped:
+            self._stopped, self.flowing = True, False
+            if self._started and not self._closed.done():
+                self._error = RuntimeError("The stream was closed before its end")
+            self._start()
+            self._room.set()
+            if self._task and self._reading:
+                self._task.cancel()
+        return self._closed
+
+    def _start(self) -> None:
+        if self._started:
+            return
+        self._started = True
+        self._closed = asyncio.get_running_loop().create_future()
+        if isinstance(self._room, asyncio.Event):
+            self._task = asyncio.create_task(self._read_async(self._room))
+        else:
+            (self._worker or threads.hold_any()).submit(self._read_blocking, self._room)
+
+    def _read_blocking(self, room: threading.Event) -> None:
+        chunks = origin = self._origin
+        try:
+            if not self._stopped:
+                chunks = _file_chunks(origin) if hasattr(origin, "read") else iter(origin)
+                for chunk in chunks:
+                    if self._add(chunk):
+                        while self._chunks and not self._stopped:
+                            room.wait()
+                            room.clear()
+                        self._size = 0
+                    if self._stopped:
+                        break
+        except BaseException as error:
+            self._error = error
+        for resource in _distinct(chunks, origin):
+            self._close(resource, "close")
+        threads.call_on(self._closed.get_loop(), self._finish)
+
+    async def _read_async(self, room: asyncio.Event) -> None:
+        chunks = origin = self._origin
+        try:
+            if not self._stopped:
+                self._reading = True
+                chunks = _async_file_chunks(origin) if hasattr(origin, "read") else aiter(origin)
+                async for chunk in chunks:
+                    if self._add(chunk):
+                        room.clear()
+                        await room.wait()
+                        self._size = 0
+                    if self._stopped:
+                        break
+        except BaseException as error:
+            self._error = self._error or error
+        self._reading = False
+        for resource in _distinct(chunks, origin):
+            closing = self._close(resource, "aclose" if hasattr(resource, "aclose") else "close")
+            try:
+                if inspect.isawaitable(closing):
+                    await closing
+            except Exception as error:
+                self._failed_to_close(error)
+        self._finish()
+
+    def _add(self, chunk: Any) -> bool:
+        """Queue a chunk, and say whether the batch is full."""
+        if not isinstance(chunk, (str, bytes)):
+            if not isinstance(chunk, (bytearray, memoryview)):
+                raise ToolError(f"A stream takes str or bytes, not {type(chunk).__name__}")
+            chunk = bytes(chunk)  # The source may reuse its buffer.
+        self.flowing = not self._stopped
+        self._chunks.append(chunk)
+        self._size += len(chunk) + CHUNK_OVERHEAD
+        full = self._size >= CHUNK_SIZE
+        if full or self._hungry:
+            self._hungry = False
+            threads.call_on(self._closed.get_loop(), self._news.set)
+        return full
+
+    def _close(self, resource: Any, method: str) -> Any:
+        try:
+            return getattr(resource, method)() if hasattr(resource, method) else None
+        except BaseException as error:
+            return self._failed_to_close(error)
+
+    def _failed_to_close(self, error: BaseException) -> None:
+        if self._stopped or self._error:
+            logger.error("A stream's source failed to close", exc_info=error)
+        self._error = self._error or error
+
+    def _finish(self) -> None:
+        threads.settle(self._closed, None)
+        self._news.set()
+
+
+async def close_all(sources: list[Source]) -> None:
+    closing = [closed for source in sources if not (closed := source.stop()).done()]
+    sources.clear()
+    if closing:
+        await asyncio.wait(closing, timeout=CLEANUP_SECONDS)
+
+
+def _distinct(iterator: Any, origin: Any) -> list[Any]:
+    return [origin] if iterator is origin else [iterator, origin]
+
+
+def _file_chunks(file: Any) -> Iterable[Chunk]:
+    read = getattr(file, "read1", file.read)  # `read` would wait for a pipe to fill the chunk.
+    while chunk := read(CHUNK_SIZE):
+        yield chunk
+
+
+async def _async_file_chunks(file: Any) -> AsyncGenerator[Chunk, None]:
+    # An HTTP response has a `read` that takes no size, and is meant to be iterated.
+    if not inspect.signature(file.read).parameters:
+        async for chunk in file:
+            yield chunk
+        return
+    while chunk := await file.read(CHUNK_SIZE):
+        yield chunk
