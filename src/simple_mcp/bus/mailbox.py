@@ -1,0 +1,57 @@
+"""One listener's bounded backlog. It ends in good order or with an error, never in silence."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from ..wire import threads
+from ..wire.errors import MCPError, over, unavailable
+from ..wire.messages import JSON
+
+# Sees each message as it arrives, and returns what to keep of it.
+Sieve = Callable[[str, JSON], JSON | None]
+
+
+class Mailbox:
+    def __init__(self, backlog: int, sieve: Sieve | None = None) -> None:
+        self._backlog = backlog
+        self._sieve = sieve
+        self._loop = asyncio.get_running_loop()
+        self._messages: deque[JSON] = deque()
+        self._waiter: asyncio.Future[None] | None = None
+        self._error: MCPError | None = None
+        self._closed = False
+
+    def put(self, channel: str, message: JSON) -> None:
+        if self._loop is not asyncio.get_running_loop():
+            return threads.call_on(self._loop, self.put, channel, message)
+        kept = self._sieve(channel, message) if self._sieve else message
+        if kept is None or self._closed:
+            return None
+        if len(self._messages) >= self._backlog:
+            self._messages.clear()
+            cause = f"The listener fell behind: its backlog is {over('backlog', self._backlog)}"
+            return self.close(unavailable(cause))
+        self._messages.append(kept)
+        return self._wake()
+
+    def close(self, error: MCPError | None = None) -> None:
+        """The reader gets what is queued, and then the end or `error`."""
+        if not self._closed:
+            self._closed, self._error = True, error
+            threads.call_on(self._loop, self._wake)
+
+    def _wake(self) -> None:
+        if self._waiter:
+            threads.settle(self._waiter, None)
+
+    def __aiter__(self) -> "Mailbox":
+        return self
+
+    async def __anext__(self) -> JSON:
+        while not self._messages:
+            if self._closed:
+                raise self._error or StopAsyncIteration
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        return self._messages.popleft()
