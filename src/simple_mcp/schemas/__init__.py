@@ -1,0 +1,1 @@
+"""Type hints and JSON Schemas: publishing them, and reading values by them."""
