@@ -1,0 +1,1 @@
+"""What users define (tools, resources and prompts), and what their functions take and return."""

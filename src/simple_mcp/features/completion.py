@@ -1,0 +1,63 @@
+"""Suggestions for the arguments of prompts and templates."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+from ..wire.encoding import dumps, plain
+from ..wire.messages import JSON
+from .context import Context
+from .definitions import Definition, call
+from .signatures import signature_of
+
+MOST_VALUES = 100
+INPUTS = ("value", "argument", "arguments", "ref")
+
+
+class Completers:
+    """The user's functions, by the definition and argument that each serves, or None for any."""
+
+    def __init__(self) -> None:
+        self._functions: dict[tuple[str | None, str | None], Callable[..., Any]] = {}
+
+    def add(self, fn: Callable[..., Any], ref: str | None, argument: str | None) -> None:
+        if unknown := signature_of(fn).fields.keys() - set(INPUTS):
+            raise TypeError(f"A completion takes {', '.join(INPUTS)}, not {', '.join(unknown)}")
+        if (ref, argument) in self._functions:
+            raise ValueError(f"There is already a completion for {ref=}, {argument=}")
+        self._functions[ref, argument] = fn
+
+    async def complete(
+        self, ctx: Context, definition: Definition, argument: str, value: str, arguments: JSON
+    ) -> JSON:
+        """The most specific function that doesn't return None decides; failing that, the type."""
+        ref = definition.key
+        inputs = dict(zip(INPUTS, (value, argument, arguments, ref), strict=True))
+        for key in ((ref, argument), (ref, None), (None, argument), (None, None)):
+            if fn := self._functions.get(key):
+                signature = signature_of(fn)
+                wanted = {name: inputs[name] for name in signature.fields}
+                if (found := await call(fn, signature, ctx, wanted, _bounded)) is not None:
+                    return _completion(found)
+        rule = definition.signature.arguments.rule.fields.get(argument)
+        options = [rule, *rule.options] if rule else []
+        choices = [_as_text(choice) for option in options for choice in option.values or ()]
+        return _completion([one for one in choices if one.casefold().startswith(value.casefold())])
+
+
+def _bounded(found: Iterable[Any] | None) -> list[Any] | None:
+    """One value more than is sent shows that there are more, even in an endless iterator."""
+    return None if found is None else list(islice(found, MOST_VALUES + 1))
+
+
+def _completion(found: list[Any]) -> JSON:
+    values = [_as_text(value) for value in found[:MOST_VALUES]]
+    more = len(found) > MOST_VALUES
+    return {
+        "completion": {"values": values, "hasMore": more} | ({} if more else {"total": len(found)})
+    }
+
+
+def _as_text(value: Any) -> str:
+    value = plain(value)
+    return value if isinstance(value, str) else dumps(value).decode()

@@ -1,0 +1,41 @@
+"""Returned values as structured data, with a JSON text copy and no silent change of meaning."""
+
+import math
+from typing import Any
+
+import msgspec
+
+from ..wire import encoding
+from ..wire.errors import ToolError
+from ..wire.streams import Stream, Text
+
+
+def to_data(value: Any) -> tuple[Any, bytes | None]:
+    """`value` in built-in types, and its JSON unless it holds streams."""
+    data = encoding.plain(value)
+    try:
+        encoded = encoding.dumps(data)
+    except encoding.HoldsStreams:
+        _refuse_non_finite(data)
+        return data, None
+    # The encoder writes NaN as null. Only data that doesn't read back the same needs the walk.
+    if b"null" in encoded and msgspec.json.decode(encoded) != data:
+        _refuse_non_finite(data)
+    return data, encoded
+
+
+def json_text(data: Any, encoded: bytes | None) -> str | Text:
+    return Text(encoding.Flow(data)) if encoded is None else encoded.decode()
+
+
+def blank_streams(data: Any) -> Any:
+    """A copy to validate, in which each stream is an empty string."""
+    return msgspec.to_builtins(data, enc_hook=lambda item: "" if isinstance(item, Stream) else item)
+
+
+def _refuse_non_finite(data: Any) -> None:
+    if isinstance(data, float) and not math.isfinite(data):
+        raise ToolError(f"The result holds {data}: JSON has no NaN or infinity")
+    if isinstance(data, (dict, list, tuple)):
+        for item in data.values() if isinstance(data, dict) else data:
+            _refuse_non_finite(item)

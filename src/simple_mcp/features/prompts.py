@@ -1,0 +1,43 @@
+"""Prompts: their arguments, and their return values as messages."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from ..wire.messages import JSON, present
+from ..wire.revisions import Revision
+from .content import adapt, prompt_messages
+from .context import Context
+from .definitions import Definition, Options
+
+
+class Prompt(Definition):
+    """Messages for the user to pick. Its arguments arrive as strings, and convert by the hints."""
+
+    kind = "prompt"
+
+    def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
+        super().__init__(fn, **options)
+        self._required = self.signature.arguments.published.get("required", ())
+
+    def details(self, revision: Revision) -> JSON:
+        arguments = [
+            present(
+                name=name, description=field.get("description"), required=name in self._required
+            )
+            for name, field in self.signature.input_schema["properties"].items()
+        ]
+        return {"arguments": arguments, "annotations": None}
+
+    async def get(self, ctx: Context, arguments: JSON) -> JSON:
+        value = await self.invoke(ctx, arguments)
+        given = value if _in_wire_shape(value) else {"messages": value}
+        messages = prompt_messages(given["messages"])
+        if (revision := ctx.peer.revision).unknown:
+            messages = [{**one, "content": adapt(one["content"], revision)} for one in messages]
+        return {**present(description=self.description), **given, "messages": messages}
+
+
+def _in_wire_shape(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() <= {"messages", "description", "_meta"}:
+        return False
+    return isinstance(value.get("messages"), list)

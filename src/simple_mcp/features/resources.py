@@ -1,0 +1,111 @@
+"""Resources, fixed or templated, and their return values as contents."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from ..wire.errors import INVALID_PARAMS, MCPError, ToolError, over
+from ..wire.messages import JSON, field, present
+from ..wire.revisions import LATEST, Revision
+from ..wire.streams import Blob, Stream
+from .catalog import Catalog, Shelf, admits
+from .content import BYTES, Linkable, block_of, contents_of, is_block, is_content
+from .context import Context
+from .definitions import Definition, Options
+from .templates import Template
+
+
+class Resource(Definition, Linkable):
+    """What a URI holds. The variables of a template are the function's parameters."""
+
+    kind = "resource"
+
+    def __init__(self, uri: str, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
+        if not isinstance(uri, str) or ":" not in uri:
+            raise ValueError('A resource needs a URI with a scheme, such as "docs://readme"')
+        super().__init__(fn, **options)
+        self.uri = self.key = uri
+        if not self.name.isidentifier() and "name" not in options:
+            self.name = uri
+        self.template = Template(uri) if "{" in uri else None
+        variables = {*self.template.names, *self.template.query} if self.template else set()
+        fields = self.signature.fields
+        required = set(self.signature.arguments.published.get("required", ())) if fields else set()
+        unused = set() if self.signature.extras else variables - fields.keys()
+        if unmatched := unused | (required - variables):
+            raise ValueError(f"{uri} and its function disagree on: {', '.join(sorted(unmatched))}")
+
+    def details(self, revision: Revision) -> JSON:
+        return {"uriTemplate" if self.template else "uri": self.uri, "mimeType": self.mime_type}
+
+    def link(self) -> JSON:
+        if self.template:
+            raise ToolError("Cannot link to a template")
+        return {"type": "resource_link", **self.entry(LATEST)}
+
+    async def read(self, ctx: Context, uri: str, variables: JSON) -> JSON:
+        value = await self.invoke(ctx, variables)
+        if value is None:
+            raise not_found(ctx, uri)
+        if _in_wire_shape(value):
+            result = dict(value)
+        else:
+            items = value if isinstance(value, (list, tuple)) and is_content(value) else [value]
+            result = {"contents": [self._contents(item, uri) for item in items]}
+        revision = ctx.peer.revision
+        if revision.unknown:
+            result["contents"] = [revision.known(contents) for contents in result["contents"]]
+        return result
+
+    def _contents(self, item: Any, uri: str) -> JSON:
+        if isinstance(item, (Stream, *BYTES)):
+            stream = item if isinstance(item, Stream) else Blob(item)
+            return contents_of(stream, stream.uri or uri, self.mime_type)
+        block = block_of(item)
+        if block["type"] == "resource":
+            return dict(block["resource"])
+        if "data" in block:
+            return present(uri=uri, mimeType=block.get("mimeType"), blob=block["data"])
+        if block["type"] != "text":
+            raise ToolError("Cannot send a resource link as a resource's contents")
+        is_text = isinstance(item, (str, os.PathLike)) or is_block(item)
+        mime_type = self.mime_type or ("text/plain" if is_text else "application/json")
+        return {"uri": uri, "mimeType": mime_type, "text": block["text"]}
+
+
+class Resources(Catalog[Resource]):
+    async def locate(
+        self, ctx: Context, uri: str, shelf: Shelf[Resource] | None = None
+    ) -> tuple[Resource, JSON] | None:
+        """The first definition that fits decides, so no wider template undoes its guard."""
+        shelf = shelf or await self.shelf_for(ctx)
+        resource, variables = shelf.fixed.get(uri), {}
+        for candidate in () if resource else shelf.templates.values():
+            if candidate.template and (matched := candidate.template.match(uri)) is not None:
+                resource, variables = candidate, matched
+                break
+        if resource is None or (resource.guarded and not await admits(ctx, resource)):
+            return None
+        return resource, variables
+
+
+def checked_uri(ctx: Context, given: Any) -> str:
+    uri, bound = field({"uri": given}, "uri", str), ctx.hub.limits.uri_length
+    if len(uri) > bound:
+        raise MCPError(INVALID_PARAMS, f"The URI is {over('uri_length', bound)}")
+    return uri
+
+
+def not_found(ctx: Context, uri: str) -> MCPError:
+    return MCPError(ctx.peer.revision.resource_not_found, "Resource not found", {"uri": uri})
+
+
+def _in_wire_shape(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() <= {"contents", "_meta"}:
+        return False
+    contents = value.get("contents")
+    return isinstance(contents, list) and bool(contents) and all(map(_is_contents, contents))
+
+
+def _is_contents(value: Any) -> bool:
+    return isinstance(value, dict) and "uri" in value and ("text" in value or "blob" in value)

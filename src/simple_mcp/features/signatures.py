@@ -1,0 +1,149 @@
+"""What a user's function takes and returns, worked out once for each function."""
+
+import inspect
+import typing
+import weakref
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Annotated, Any, get_args, get_origin
+
+from ..schemas.shapes import NO_DEFAULT, UNIONS, Field, Shape
+from ..wire.messages import JSON
+from .context import Context
+
+_known: weakref.WeakKeyDictionary[Any, dict[Any, "Signature"]] = weakref.WeakKeyDictionary()
+
+
+class Signature:
+    """Holds no reference to the function, so that one made for a single request can go."""
+
+    def __init__(self, fn: Callable[..., Any], target: Any, bound: frozenset[str]) -> None:
+        self.name: str = getattr(target, "__name__", type(target).__name__)
+        self._doc = inspect.getdoc(target)
+        code = target if inspect.isroutine(target) else type(target).__call__
+        self.blocks = not (
+            inspect.iscoroutinefunction(code)
+            or inspect.isasyncgenfunction(code)
+            or inspect.isgeneratorfunction(code)
+        )
+        try:
+            hints = typing.get_type_hints(code, include_extras=True)
+        except NameError as error:
+            raise TypeError(f"The annotations of {self.name} can't be read: {error}") from error
+        self.returns = hints.get("return", Any)
+        self.context: str | None = None
+        # The hint of `**kwargs`, if the function has that.
+        self.extras: Any = None
+        self.fields: dict[str, Field] = {}
+        self._factories: dict[str, Callable[[], Any]] = {}
+        # What a partial has bound is the server's choice, and no caller's to replace.
+        self.reserved = set(bound)
+        for name, parameter in inspect.signature(fn).parameters.items():
+            hint = hints.get(name, Any)
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                raise TypeError(f"{self.name} can't take {name} by name: it is positional-only")
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.extras = hint
+            elif Context in members(hint):
+                self.context = name
+                self.reserved.add(name)
+            elif parameter.kind is not parameter.VAR_POSITIONAL and name not in bound:
+                self.fields[name] = self._field(name, hint, parameter.default)
+
+    def _field(self, name: str, hint: Any, default: Any) -> Field:
+        if default is inspect.Parameter.empty:
+            return Field(hint, required=True)
+        if not hasattr(default, "json_schema_extra"):
+            return Field(hint, required=False, default=default)
+        # pydantic's `Field(...)` in the place of a default, which Python can't apply itself.
+        if not default.is_required():
+            self._factories[name] = partial(default.get_default, call_default_factory=True)
+        value = NO_DEFAULT if default.is_required() or default.default_factory else default.default
+        return Field(Annotated[hint, default], default.is_required(), value)
+
+    @cached_property
+    def arguments(self) -> Shape:
+        try:
+            return Shape(self.fields)
+        except (TypeError, NameError) as error:
+            raise TypeError(f"The parameters of {self.name} have no schema: {error}") from error
+
+    @cached_property
+    def output(self) -> Shape:
+        try:
+            return Shape(self.returns, output=True)
+        except (TypeError, NameError) as error:
+            raise TypeError(f"The return type of {self.name} has no schema: {error}") from error
+
+    @cached_property
+    def _extra_arguments(self) -> Shape:
+        return Shape(dict[str, self.extras])  # type: ignore[name-defined]
+
+    @cached_property
+    def docs(self) -> tuple[str | None, dict[str, str]]:
+        """The description, and each parameter's. Parsed at the first list, not at start-up."""
+        if not self._doc or "\n" not in self._doc:
+            return self._doc, {}
+        import docstring_parser
+
+        parsed = docstring_parser.parse(self._doc)
+        notes = {one.arg_name: one.description for one in parsed.params if one.description}
+        return ((parsed.description or "").strip() or None, notes) if notes else (self._doc, {})
+
+    @cached_property
+    def input_schema(self) -> JSON:
+        schema, notes = self.arguments.published, self.docs[1]
+        properties = {name: dict(schema["properties"][name]) for name in self.fields}
+        for name in properties.keys() & notes.keys():
+            properties[name]["description"] = _described(self.fields[name]) or notes[name]
+        extras = self.extras and self._extra_arguments.published.get("additionalProperties", True)
+        return {**schema, "properties": properties, "additionalProperties": extras or False}
+
+    def read(self, arguments: JSON) -> JSON:
+        """The keyword arguments for a call. Raises ValueError."""
+        extras = {}
+        if self.extras:
+            taken = self.fields.keys() | self.reserved
+            extras = {name: value for name, value in arguments.items() if name not in taken}
+            arguments = {name: value for name, value in arguments.items() if name in taken}
+            extras = self._extra_arguments.read(extras)
+        values: JSON = self.arguments.read(arguments)
+        for name, factory in self._factories.items():
+            if name not in values:
+                values[name] = factory()
+        return values | extras if extras else values
+
+
+def signature_of(fn: Callable[..., Any]) -> Signature:
+    target, positions, bound = fn, 0, frozenset[str]()
+    while isinstance(target, partial):
+        positions, bound = positions + len(target.args), bound | target.keywords.keys()
+        target = target.func
+    if not callable(target):
+        raise TypeError(f"Expected a function, not {type(target).__name__}")
+    if inspect.ismethod(target):
+        target, positions = target.__func__, positions + 1
+    try:
+        variants = _known.setdefault(target, {})
+    except TypeError:  # It can't be hashed, or weakly referenced.
+        variants = {}
+    if (positions, bound) not in variants:
+        variants[positions, bound] = Signature(fn, target, bound)
+    return variants[positions, bound]
+
+
+def members(hint: Any) -> list[Any]:
+    """The alternatives of a hint, without their metadata."""
+    if get_origin(hint) is Annotated:
+        return members(get_args(hint)[0])
+    if get_origin(hint) in UNIONS:
+        return [member for part in get_args(hint) for member in members(part)]
+    return [hint]
+
+
+def _described(field: Field) -> str | None:
+    """A description in the annotation itself, which wins over the docstring's."""
+    for item in getattr(field.hint, "__metadata__", ()):
+        if description := item if isinstance(item, str) else getattr(item, "description", None):
+            return description
+    return None

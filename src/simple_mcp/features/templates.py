@@ -1,0 +1,86 @@
+"""URI templates with `{name}`, one `{+path}` and a closing `{?a,b}`, matched in linear time."""
+
+import os
+import re
+from urllib.parse import unquote
+
+EXPRESSION = re.compile(r"\{([^{}]*)\}")
+QUERY = re.compile(r"\{\?([^{}]*)\}\Z")
+SLASH = re.compile(r"[/\\]")
+DRIVE = re.compile(r"[A-Za-z]:[/\\]")
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        query = QUERY.search(text)
+        self.query = query[1].split(",") if query else []
+        parts = EXPRESSION.split(text[: query.start()] if query else text)
+        self._literals, expressions = parts[::2], parts[1::2]
+        self.names = [expression.removeprefix("+") for expression in expressions]
+        paths = [at for at, expression in enumerate(expressions) if expression.startswith("+")]
+        self._path = paths[0] if paths else None
+        # The variable that takes whatever the others, matched from both ends, leave.
+        self._middle = paths[0] if paths else len(self.names) - 1
+        variables = self.names + self.query
+        if (
+            len(paths) > 1
+            or not all(self._literals[1:-1])
+            or not all(name.isidentifier() for name in variables)
+            or len(set(variables)) < len(variables)
+            or any(brace in literal for literal in self._literals for brace in "{}")
+        ):
+            raise ValueError(
+                f"The template {text!r} is not supported: use distinct {{name}}s with text "
+                "between them, at most one {+path}, and {?a,b} only at the end"
+            )
+
+    def match(self, uri: str) -> dict[str, str] | None:
+        """The decoded variables. None if the URI doesn't fit, or could climb out of a folder."""
+        uri, _, query = uri.partition("?") if self.query else (uri, "", "")
+        parts = self._split(uri)
+        if parts is None or any("?" in part or "#" in part for part in parts):
+            return None
+        pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
+        if not {name for name, _ in pairs} <= set(self.query):
+            return None
+        try:
+            values = {
+                name: unquote(raw, errors="strict")
+                for name, raw in (*zip(self.names, parts, strict=True), *pairs)
+            }
+        except UnicodeError:
+            return None
+        segments = [values[name] for at, name in enumerate(self.names) if at != self._path]
+        if any(SLASH.search(segment) or segment == "." for segment in segments):
+            return None
+        return None if any(map(_climbs, values.values())) else values
+
+    def _split(self, uri: str) -> list[str] | None:
+        first, last = self._literals[0], self._literals[-1]
+        if not self.names:
+            return [] if uri == first else None
+        if not uri.startswith(first) or not uri.endswith(last):
+            return None
+        start, end = len(first), len(uri) - len(last)
+        leading, trailing = [], []
+        for literal in self._literals[1 : self._middle + 1]:
+            found = uri.find(literal, start + 1, end)
+            if found < 0:
+                return None
+            leading.append(uri[start:found])
+            start = found + len(literal)
+        for literal in reversed(self._literals[self._middle + 1 : -1]):
+            found = uri.rfind(literal, start, max(start, end - 1))
+            if found < 0:
+                return None
+            trailing.append(uri[found + len(literal) : end])
+            end = found
+        return [*leading, uri[start:end], *reversed(trailing)] if start < end else None
+
+
+def _climbs(value: str) -> bool:
+    """Whether joining `value` to a folder could name something outside it."""
+    rooted = SLASH.match(value) or DRIVE.match(value) or os.path.splitdrive(value)[0]
+    # Windows ignores the spaces that end a name.
+    upward = any(segment.rstrip(" ") == ".." for segment in SLASH.split(value))
+    return bool(rooted) or upward or "\0" in value
