@@ -1,0 +1,204 @@
+"""The one path of every message: era edge, middleware, method, reply. And the error boundary."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+from ..features.context import Context
+from ..wire import threads
+from ..wire.calls import Call, Link
+from ..wire.encoding import Prepared, plain
+from ..wire.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    MCPError,
+    ToolError,
+    disclose,
+    over,
+    unavailable,
+)
+from ..wire.messages import JSON, check_request, error_reply, field
+from ..wire.sources import close_all, request_sources
+from .cancellation import Cancellations
+from .handshake import HandshakeEdge
+from .methods import Handler, Methods
+from .modern import ModernEdge
+from .request_state import RequestStates
+
+Middleware = Callable[[Context, Handler], Awaitable[JSON]]
+Deliver = Callable[[Call, Any], Awaitable[None]]
+
+
+class Dispatcher:
+    def __init__(
+        self, methods: Methods, middleware: Sequence[Middleware], states: RequestStates
+    ) -> None:
+        self.hub = methods.hub
+        self.limits = methods.hub.limits
+        self.events = methods.events
+        self.lifespan = methods.lifespan
+        self.calls: set[Context] = set()
+        self._handle: Handler = methods.handle
+        for layer in reversed(middleware):
+            self._handle = _wrap(layer, self._handle)
+        self._modern = ModernEdge(self._run, states, methods.server_info)
+        self._handshake = HandshakeEdge(self._run, self.hub)
+        self._cancellations = Cancellations(self.hub, self.calls)
+
+    def admit(self, message: Any, link: Link) -> Context:
+        """Take whatever a decoder gave. From here on it can be cancelled."""
+        return Context(message, link, self.hub)
+
+    async def serve(self, ctx: Context) -> None:
+        """Handle a message to its end, and close every stream that it opened."""
+        token = request_sources.set(ctx.sources)
+        try:
+            await self._guard(ctx, ctx.link.reply)
+        finally:
+            request_sources.reset(token)
+            if ctx.sources:
+                await close_all(ctx.sources)
+
+    async def _guard(self, ctx: Context, deliver: Deliver) -> None:
+        """The one place where an exception becomes a reply."""
+        task = asyncio.current_task()
+        assert task is not None
+        try:
+            if not ctx.cancelled:
+                ctx.task = task
+                await self._respond(ctx, deliver)
+            if ctx.cancelled:
+                raise asyncio.CancelledError
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            if ctx.cancelled and ctx.task:
+                task.uncancel()
+            elif isinstance(error, asyncio.CancelledError) and task.cancelling():
+                raise
+            elif not ctx.cancelled:
+                from_tool = ctx.tool_failed or (ctx.replying and ctx.method == "tools/call")
+                ctx.failure = disclose(error, ctx.method, from_tool=from_tool)
+            ctx.replying = ctx.finished = True  # Nothing interrupts the last word.
+            if ctx.failure:
+                await deliver(ctx, self._failure(ctx, ctx.failure))
+        finally:
+            ctx.finished = True
+            self.calls.discard(ctx)
+            ctx.link.calls.discard(ctx)
+        if ctx.afterword and (ctx.failure or not ctx.cancelled):
+            await ctx.link.notify(None, ctx.afterword)
+
+    async def _respond(self, ctx: Context, deliver: Deliver) -> None:
+        message = ctx.message
+        if type(message) is list:
+            return await self._respond_to_batch(ctx, deliver)
+        if not ctx.expects_reply:
+            return await self._hear(ctx)
+        check_request(message)
+        ctx.method, ctx.params = message["method"], message.get("params") or {}
+        ctx.meta = field(ctx.params, "_meta", dict, {})
+        edge = self._modern if self._modern.claims(ctx) else self._handshake
+        edge.describe(ctx)
+        # A cancelled plain function keeps its thread. A call has two at most: its own and a file's.
+        load = max(len(self.calls) - len(self.events.open), threads.busy() // 2)
+        if load >= self.limits.calls:
+            raise unavailable(f"Calls in flight are {over('calls', self.limits.calls)}")
+        self.calls.add(ctx)
+        if ctx.peer.session_id:
+            self._cancellations.listen()
+        if not self.lifespan.ready:
+            await self.lifespan.enter()
+        ctx.lifespan = self.lifespan.value
+        result = await edge.answer(ctx)
+        ctx.replying = True
+        if not ctx.cancelled:
+            await deliver(ctx, {"jsonrpc": "2.0", "id": ctx.request_id, "result": result})
+        return None
+
+    async def _run(self, ctx: Context) -> JSON | None:
+        """One run of the handler. Once it has asked, how it ended no longer matters."""
+        try:
+            result = await self._handle(ctx)
+        except BaseException as error:
+            stopped = (
+                isinstance(error, asyncio.CancelledError) and ctx.task and ctx.task.cancelling()
+            )
+            if stopped or not (ctx.questions and ctx.questions.pending):
+                raise
+        else:
+            if not (ctx.questions and ctx.questions.pending):
+                return result
+        finally:
+            ctx.may_ask = False
+        ctx.tool_failed = False
+        await close_all(ctx.sources)
+        return None
+
+    async def _hear(self, ctx: Context) -> None:
+        """A notification, or the response to a question."""
+        params = ctx.message.get("params")
+        ctx.params, ctx.meta = params if type(params) is dict else {}, {}
+        if not self._modern.claims(ctx):
+            self._handshake.describe(ctx)
+        if "method" not in ctx.message:
+            await self._handshake.hear_answer(ctx)
+        elif ctx.message["method"] == "notifications/cancelled":
+            await self._cancellations.hear(ctx)
+
+    async def _respond_to_batch(self, batch: Context, deliver: Deliver) -> None:
+        batch.meta, size = {}, len(batch.message)
+        # A framed body is gathered into a list only so that one JSON reply can answer it.
+        if batch.link.must_mirror:
+            if not self._modern.claims(batch):
+                self._handshake.describe(batch)
+            if self._modern.claims(batch) or not batch.peer.revision.batches or not size:
+                problem = "this protocol revision has no batches" if size else "an empty batch"
+                raise MCPError(INVALID_REQUEST, f"Invalid request: {problem}")
+        if size > self.limits.batch_size:
+            cause = f"The batch is {over('batch_size', self.limits.batch_size)}"
+            raise MCPError(INVALID_REQUEST, cause, status=413)
+        replies: dict[Call, JSON] = {}
+
+        async def collect(member: Call, reply: JSON) -> None:
+            replies[member] = plain(reply)
+
+        messages = [None if type(message) is list else message for message in batch.message]
+        members = [self.admit(message, batch.link) for message in messages]
+        await asyncio.gather(*(self._guard(member, collect) for member in members))
+        batch.replying = True
+        if replies:
+            await deliver(batch, [replies[member] for member in members if member in replies])
+
+    def _failure(self, ctx: Context, error: MCPError) -> JSON:
+        if isinstance(error, ToolError) and ctx.method == "tools/call":
+            result = {"content": [{"type": "text", "text": error.message}], "isError": True}
+            edge = self._modern if ctx.peer.revision.modern else self._handshake
+            return {"jsonrpc": "2.0", "id": ctx.request_id, "result": edge.finish(result)}
+        try:
+            return plain(error_reply(ctx.request_id if ctx.expects_reply else None, error))
+        except ToolError as unsendable:
+            return self._failure(ctx, MCPError(INTERNAL_ERROR, unsendable.message))
+
+
+class Server(Protocol):
+    """All that a transport needs of a `SimpleMCP`."""
+
+    @property
+    def dispatcher(self) -> Dispatcher: ...
+
+
+def _wrap(layer: Middleware, inner: Handler) -> Handler:
+    async def handle(ctx: Context) -> JSON:
+        async def call_next(ctx: Context = ctx) -> JSON:
+            result = await inner(ctx)
+            # Middleware may change what it gets, so it never gets what requests share.
+            return plain(result) if type(result) is Prepared else result
+
+        ctx.handed_out = True
+        result = await layer(ctx, call_next)
+        if not isinstance(result, dict):
+            raise TypeError(f"Middleware must return a result dict, not {type(result).__name__}")
+        return dict(result)
+
+    return handle

@@ -1,0 +1,65 @@
+"""The HTTP headers that mirror a modern request. A proxy may trust them, so they must be true."""
+
+import base64
+import re
+from typing import Any
+
+from ..features.context import Context
+from ..features.tools import Tool
+from ..wire.errors import HEADER_MISMATCH, MCPError
+from ..wire.messages import JSON
+
+NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+PRINTABLE = re.compile(rb"[\t -~]*")
+WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,20})(?:\.0+)?")
+
+
+def check_request(ctx: Context, headers: dict[bytes, bytes]) -> None:
+    required = ctx.link.must_mirror
+    if (required or b"mcp-method" in headers) and headers.get(b"mcp-method") != ctx.method.encode():
+        raise mismatch("Mcp-Method", headers)
+    if ctx.method in NAMED_BY:
+        name = ctx.params.get(NAMED_BY[ctx.method])
+        if (required or b"mcp-name" in headers) and not _mirrors(headers.get(b"mcp-name"), name):
+            raise mismatch("Mcp-Name", headers)
+
+
+def check_arguments(ctx: Context, headers: dict[bytes, bytes], tool: Tool, arguments: JSON) -> None:
+    try:
+        # As the tool will see them: an object sent as a string must not slip past.
+        converted = tool.rule.apply(arguments)
+    except (ValueError, RecursionError):
+        return  # The call refuses them in its turn, with the better message.
+    for name, path in tool.mirrored.items():
+        value = converted
+        for step in path:
+            value = value.get(step) if isinstance(value, dict) else None
+        header = headers.get(name.encode())
+        if (ctx.link.must_mirror or header is not None) and not _mirrors(header, value):
+            raise mismatch(name.title(), headers)
+
+
+def mismatch(name: str, headers: dict[bytes, bytes]) -> MCPError:
+    problem = "does not match the body" if name.lower().encode() in headers else "is missing"
+    return MCPError(HEADER_MISMATCH, f"Header mismatch: {name} {problem}")
+
+
+def _mirrors(header: bytes | None, value: Any) -> bool:
+    if header is None or value is None:
+        return header is value
+    text = _decode(header)
+    if isinstance(value, bool):
+        return text == str(value).lower()
+    if isinstance(value, int):
+        number = WHOLE_NUMBER.fullmatch(text or "")
+        return number is not None and int(number[1]) == value
+    return bool(text == value)
+
+
+def _decode(header: bytes) -> str | None:
+    if not (header.startswith(b"=?base64?") and header.endswith(b"?=")):
+        return header.decode() if PRINTABLE.fullmatch(header) else None
+    try:
+        return base64.b64decode(header[len(b"=?base64?") : -len(b"?=")], validate=True).decode()
+    except ValueError:
+        return None
