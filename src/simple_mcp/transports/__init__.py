@@ -1,0 +1,1 @@
+"""Transports move bytes and messages. They know no methods."""

@@ -1,0 +1,113 @@
+"""The OAuth resource server: bearer tokens in, challenges and metadata out."""
+
+import inspect
+import re
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from urllib.parse import urlsplit
+
+from ..wire import threads
+from ..wire.calls import User
+from ..wire.errors import AuthError, MCPError, logger, unavailable
+from ..wire.messages import JSON, present
+
+WELL_KNOWN = "/.well-known/oauth-protected-resource"
+BEARER = re.compile(rb"bearer +([!-~]+)", re.IGNORECASE)
+NOT_QUOTABLE = re.compile(r"[^ !#-\[\]-~]")
+ERROR_CODES = {400: "invalid_request", 401: "invalid_token", 403: "insufficient_scope"}
+
+Verify = Callable[[str], User | Awaitable[User | None] | None]
+
+
+class BearerAuth:
+    """`verify(token)` returns a `User`, or None to refuse. It must check the token's audience.
+
+    `resource` is the endpoint's public URL. Every request needs all of `scopes`.
+    """
+
+    def __init__(
+        self,
+        verify: Verify,
+        *,
+        resource: str | None = None,
+        authorization_servers: Sequence[str] = (),
+        scopes: Sequence[str] = (),
+    ) -> None:
+        if isinstance(authorization_servers, str) or isinstance(scopes, str):
+            raise TypeError("authorization_servers and scopes take a list of strings")
+        parts = urlsplit(resource or "")
+        if (resource or authorization_servers) and (not parts.netloc or parts.fragment):
+            raise ValueError("resource must be the endpoint's absolute URL, with no fragment")
+        self._verify = verify
+        self._is_async = inspect.iscoroutinefunction(verify)
+        self.scopes = tuple(scopes)
+        self._origin = f"{parts.scheme}://{parts.netloc}"
+        self._path = parts.path.removesuffix("/") if parts.path == "/" else parts.path
+        self.metadata: JSON | None = None
+        if resource:
+            self.metadata = present(
+                resource=resource,
+                authorization_servers=list(authorization_servers) or None,
+                scopes_supported=list(scopes) or None,
+                bearer_methods_supported=["header"],
+            )
+
+    @classmethod
+    def jwt(
+        cls, *, issuer: str, resource: str, jwks_url: str, scopes: Sequence[str] = ()
+    ) -> "BearerAuth":
+        """Accept unexpired JWTs that `issuer` signed for `resource`. Needs the `jwt` extra."""
+        from .tokens import JwtVerifier
+
+        verify = JwtVerifier(issuer, resource, jwks_url).verify
+        return cls(verify, resource=resource, authorization_servers=[issuer], scopes=scopes)
+
+    async def authenticate(self, headers: dict[bytes, bytes], query: bytes) -> User:
+        found = BEARER.fullmatch(headers.get(b"authorization", b""))
+        if found is None:
+            raise AuthError("A bearer token is required, in the Authorization header")
+        if b"&access_token=" in b"&" + query:
+            raise AuthError("A token must not be in the query string", status=400)
+        user = await self._verified(found[1].decode())
+        if user is None or (user.expires_at is not None and user.expires_at <= time.time()):
+            raise AuthError("The token is invalid or has expired")
+        if any(scope not in user.scopes for scope in self.scopes):
+            raise AuthError("The token lacks a required scope", scopes=self.scopes)
+        return user
+
+    async def _verified(self, token: str) -> User | None:
+        try:
+            outcome = (
+                self._verify(token) if self._is_async else await threads.run(self._verify, token)
+            )
+            user = await outcome if inspect.isawaitable(outcome) else outcome
+            if user and not isinstance(user, User):
+                raise TypeError(f"verify must return a User or None, not {type(user).__name__}")
+        except MCPError:
+            raise
+        except Exception:
+            # Not `exc_info`: the exception's own text may quote the token.
+            logger.error("verify failed: %s", traceback.format_exc().replace(token, "[token]"))
+            raise unavailable("The token could not be checked") from None
+        return user or None
+
+    def metadata_url(self, mounted: bool) -> str | None:
+        """A host application sends us only what is under our own path."""
+        if self.metadata is None:
+            return None
+        if mounted:
+            return self._origin + self._path.removesuffix("/") + WELL_KNOWN
+        return self._origin + WELL_KNOWN + self._path
+
+
+def challenge(error: AuthError, auth: BearerAuth | None, had_token: bool, mounted: bool) -> bytes:
+    """The value of `WWW-Authenticate`. RFC 6750 names no error if no token was offered."""
+    scopes = error.scopes or (auth.scopes if auth else ())
+    fields = present(
+        error=ERROR_CODES.get(error.status) if had_token else None,
+        scope=" ".join(scopes) or None,
+        resource_metadata=auth.metadata_url(mounted) if auth else None,
+    )
+    pairs = (f'{name}="{NOT_QUOTABLE.sub("", value)}"' for name, value in fields.items())
+    return f"Bearer {', '.join(pairs)}".strip().encode()

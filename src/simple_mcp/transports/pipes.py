@@ -1,0 +1,135 @@
+"""The process's standard input and output, made private and asynchronous."""
+
+import asyncio
+import os
+import stat
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from ..wire import threads
+
+READ_SIZE = 256 * 1024
+# Past this much unsent output, writers wait.
+HIGH_WATER = 256 * 1024
+
+
+@cache
+def claim_descriptors() -> tuple[int, int]:
+    """Move the protocol to private descriptors, where `print` and children can't reach it."""
+    private = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout.flush()  # Only now, so that what was printed before goes to stderr too.
+    sys.stdout = sys.stderr
+    return private
+
+
+def _is_own_pipe(descriptor: int, *others: int) -> bool:
+    """Whether the event loop can watch it, and making it non-blocking touches nothing else."""
+    status = os.fstat(descriptor)
+    if os.name != "posix" or not (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
+        return False
+    return not any(os.path.samestat(status, os.fstat(other)) for other in others)
+
+
+class Pipes(asyncio.Protocol):
+    """Pipes and sockets go through the event loop. Files, terminals and Windows use threads."""
+
+    def __init__(self, on_reader_gone: Callable[[], object]) -> None:
+        self._input, self._output = claim_descriptors()
+        self._loop = asyncio.get_running_loop()
+        self._on_reader_gone = on_reader_gone
+        self._reader: asyncio.StreamReader | None = None
+        self._transports: list[Any] = []
+        self._writer: asyncio.WriteTransport | None = None
+        self._pending: list[bytes] = []
+        self._pending_size = 0
+        # Set while all that left `_pending` has reached the reader's side.
+        self._clear = asyncio.Event()
+        self._clear.set()
+        self._thread_write: asyncio.Task[None] | None = None
+        self._gone = False
+        self.last_written = self._loop.time()
+
+    async def open(self) -> None:
+        if _is_own_pipe(self._input, self._output, 2):
+            self._reader = asyncio.StreamReader(READ_SIZE)
+            protocol = asyncio.StreamReaderProtocol(self._reader)
+            file = os.fdopen(os.dup(self._input), "rb", 0)
+            self._transports.append((await self._loop.connect_read_pipe(lambda: protocol, file))[0])
+        if _is_own_pipe(self._output, self._input, 2):
+            file = os.fdopen(os.dup(self._output), "wb", 0)
+            self._writer, _ = await self._loop.connect_write_pipe(lambda: self, file)
+            self._writer.set_write_buffer_limits(0)
+            self._transports.append(self._writer)
+
+    def close(self) -> None:
+        self._gone = True
+        for transport in self._transports:
+            transport.close()
+        if self._transports:  # A shell may hand the same pipes to its next command.
+            os.set_blocking(self._input, True)
+            os.set_blocking(self._output, True)
+
+    async def read(self) -> bytes:
+        try:
+            if self._reader:
+                return await self._reader.read(READ_SIZE)
+            return await threads.run(os.read, self._input, READ_SIZE)
+        except OSError:  # A reset socket or a closed terminal is the end of input too.
+            return b""
+
+    async def write(self, data: bytes) -> None:
+        """Queue `data` before any wait. All that one turn of the loop queues is one write."""
+        if not self._pending:
+            self._loop.call_soon(self._flush)
+        self._pending.append(data)
+        self._pending_size += len(data)
+        if self._pending_size > HIGH_WATER:
+            await asyncio.sleep(0)
+            while self._pending and not self._gone:
+                await self._clear.wait()
+                self._flush()
+
+    async def drain(self) -> None:
+        while (self._pending or not self._clear.is_set()) and not self._gone:
+            await self._clear.wait()
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._pending or not self._clear.is_set():
+            return
+        data, self._pending, self._pending_size = b"".join(self._pending), [], 0
+        self.last_written = self._loop.time()
+        if self._gone:
+            return
+        if self._writer:
+            self._writer.write(data)
+        else:
+            self.pause_writing()
+            self._thread_write = self._loop.create_task(self._write_on_thread(data))
+
+    async def _write_on_thread(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[await threads.run(os.write, self._output, rest) :]
+        except OSError as error:
+            self.connection_lost(error)
+        self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self._clear.clear()
+
+    def resume_writing(self) -> None:
+        self._clear.set()
+        self._loop.call_soon(self._flush)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self._gone:
+            self._gone = True
+            self._clear.set()
+            self._on_reader_gone()

@@ -1,0 +1,104 @@
+"""The pipeline over standard input and output."""
+
+import asyncio
+import contextlib
+
+from ..codecs import Codec, NdjsonCodec
+from ..protocol.dispatch import Server
+from ..wire.calls import Call
+from ..wire.errors import INTERNAL_ERROR, MCPError, over
+from ..wire.limits import Limits
+from ..wire.messages import JSON
+from ..wire.sources import CLEANUP_SECONDS
+from .pipeline import Pipeline, Transport
+from .pipes import Pipes, claim_descriptors
+from .writer import SHARED_LINE_HOLD, Writer
+
+
+class StdioLink(Writer):
+    hold = SHARED_LINE_HOLD
+
+    def __init__(self, codec: Codec, pipes: Pipes, limits: Limits) -> None:
+        super().__init__(limits)
+        self._codec = codec
+        self._pipes = pipes
+
+    async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
+        return await self.send_aside(self._codec, call, message)
+
+    async def reply(self, call: Call, message: JSON | list[JSON]) -> None:
+        await self.send_reply(self._codec, call, self._codec.encode(message))
+
+    async def write(self, data: bytes, call: Call | None = None) -> None:
+        await self._pipes.write(data)
+
+
+class StdioTransport(Transport):
+    """Serves one client on this process's stdin and stdout, which it takes for good."""
+
+    def __init__(self, server: Server, *, codec: Codec | None = None) -> None:
+        super().__init__(server)
+        self.codec = codec or NdjsonCodec()
+        self._intake: asyncio.Task[None] | None = None
+        self._grace: float = self.dispatcher.limits.shutdown_grace
+        self._wake = asyncio.Event()
+
+    async def connect(self) -> int:
+        """Serve until the input ends. Returns the exit code: 1 if a call was abandoned."""
+        claim_descriptors()  # First, since the lifespan may print.
+        pipes = Pipes(on_reader_gone=self._give_up)
+        link = StdioLink(self.codec, pipes, self.dispatcher.limits)
+        async with self.dispatcher.lifespan.held(), self.connection(link) as pipeline:
+            await pipes.open()
+            self._intake = asyncio.create_task(self._read(pipes, pipeline))
+            try:
+                await asyncio.wait([self._intake])
+                if not self._intake.cancelled():
+                    self._intake.result()
+                link.end_input()
+                return await self._finish(pipes, link, pipeline)
+            finally:
+                self._intake.cancel()
+                pipes.close()
+
+    def shut_down(self) -> None:
+        """Act as at the end of input. If that has come already, wait no longer."""
+        if self._intake and not self._intake.cancel():
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self._grace = 0
+        self._wake.set()
+        if self._intake:
+            self._intake.cancel()
+
+    async def _read(self, pipes: Pipes, pipeline: Pipeline) -> None:
+        decoder = self.codec.decoder(self.dispatcher.limits.message_size)
+        while data := await pipes.read():
+            for message in decoder.feed(data):
+                await pipeline.accept(message)
+        for message in decoder.end():
+            await pipeline.accept(message)
+
+    async def _finish(self, pipes: Pipes, link: StdioLink, pipeline: Pipeline) -> int:
+        async def drain() -> None:
+            await pipeline.drain()
+            await pipes.drain()
+            self._wake.set()
+
+        loop, drained = asyncio.get_running_loop(), asyncio.create_task(drain())
+        ended = loop.time()
+        # The grace period starts again whenever output is written.
+        while (left := max(ended, pipes.last_written) + self._grace - loop.time()) > 0:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), left)
+            if drained.done():
+                return 0
+        abandoned = bool(link.calls)
+        bound = over("shutdown_grace", self.dispatcher.limits.shutdown_grace)
+        cause = f"was {bound}" if self._grace else "was cut short"
+        for call in list(link.calls):
+            call.cancel(MCPError(INTERNAL_ERROR, f"The server is exiting: its wait {cause}"))
+        finished, _ = await asyncio.wait([drained], timeout=CLEANUP_SECONDS)
+        drained.cancel()
+        return int(abandoned or not finished)
