@@ -1,0 +1,5 @@
+"""The `simple-mcp` command."""
+
+from .commands import main
+
+__all__ = ["main"]

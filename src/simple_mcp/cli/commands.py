@@ -1,0 +1,180 @@
+"""The subcommands. Exit codes: 0 success, 1 a failed call, 2 a wrong command line."""
+
+import asyncio
+import json
+import os
+import sys
+import warnings
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..bus.hub import BUS_VARIABLE, WORKER_VARIABLE
+from ..testing import Client
+from ..transports.pipes import claim_descriptors
+from ..transports.serving import run_http
+from ..wire import threads
+from ..wire.errors import MCPError, ToolError
+from ..wire.messages import JSON
+from ..wire.streams import Text
+from . import terminal
+from .output import destination, parts_of, write_parts
+from .targets import TARGET_VARIABLE, Target
+
+T = TypeVar("T")
+
+target_argument = click.argument("target", type=Target.parse)
+output_option = click.option(
+    "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
+)
+
+
+@click.group()
+@click.version_option(package_name="simple-mcp-py")
+def main() -> None:
+    """Run and try MCP servers. A TARGET is file.py, file.py:name or module:name."""
+
+
+@main.command()
+@target_argument
+@click.option("--http", is_flag=True, help="Serve HTTP in place of stdio.")
+@click.option("--host", help="The address to bind.  [default: 127.0.0.1]")
+@click.option("--port", type=click.IntRange(0, 65535), help="The port to bind.  [default: 8000]")
+@click.option("--workers", type=click.IntRange(1), default=1, help="How many processes serve.")
+@click.option("--bus", metavar="URL", help="The redis:// address that nodes and workers share.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes.")
+def run(
+    target: Target,
+    http: bool,
+    host: str | None,
+    port: int | None,
+    workers: int,
+    bus: str | None,
+    reload: bool,
+) -> None:
+    """Serve TARGET over stdio or HTTP."""
+    if not http and (host or port is not None or workers > 1 or reload):
+        raise click.UsageError("--host, --port, --workers and --reload need --http")
+    if reload and workers > 1:
+        raise click.UsageError("--reload runs one worker")
+    if bus:
+        if not bus.startswith(("redis://", "rediss://", "unix://")):
+            raise click.UsageError("--bus takes a redis://, rediss:// or unix:// address")
+        os.environ[BUS_VARIABLE] = bus
+    if not http:
+        claim_descriptors()  # Before the import, which may print.
+        return target.load()[0].run()
+    if workers > 1:
+        os.environ[WORKER_VARIABLE] = os.urandom(32).hex()
+    os.environ[TARGET_VARIABLE] = str(target)
+    app = target.app()
+    options: JSON = {"workers": workers, "factory": workers > 1 or reload}
+    if reload:
+        folder = os.path.dirname(target.place) if target.is_file else os.getcwd()
+        options |= {"reload": True, "reload_dirs": [folder]}
+    served = "simple_mcp.cli.targets:worker_app" if options["factory"] else app
+    host, port = host or "127.0.0.1", 8000 if port is None else port
+    try:
+        return run_http(served, host, port, app.path or "/mcp", app.dispatcher.limits, **options)
+    except OSError as error:
+        raise click.ClickException(f"Cannot serve on {host}:{port}: {error.strerror}") from None
+
+
+@main.command("list")
+@target_argument
+@click.option("--json", "as_json", is_flag=True, help="Print the protocol's own entries.")
+def list_(target: Target, as_json: bool) -> None:
+    """Show the tools, resources and prompts of TARGET."""
+
+    async def gather() -> dict[str, list[JSON]]:
+        async with Client(server) as client:
+            offered = (await client.request("server/discover"))["capabilities"]
+            return {
+                "tools": await client.list_tools(),
+                "resources": await client.list_resources() if "resources" in offered else [],
+                "resourceTemplates": await client.list_templates()
+                if "resources" in offered
+                else [],
+                "prompts": await client.list_prompts() if "prompts" in offered else [],
+            }
+
+    stdout = claim_descriptors()[1]
+    warnings.filterwarnings("ignore", "The tool name")  # It is among the warnings below.
+    server = target.load()[0]
+    listing = _run(gather())
+    with destination(None, stdout) as file:
+        text = json.dumps(listing, indent=2) if as_json else terminal.describe(listing)
+        file.write(f"{text}\n".encode())
+    for tool in listing["tools"]:
+        terminal.warn_of_drops(tool)
+
+
+@main.command()
+@target_argument
+@click.argument("tool")
+@click.argument("arguments", nargs=-1, metavar="[NAME=VALUE]...")
+@output_option
+def call(target: Target, tool: str, arguments: tuple[str, ...], output: Path | None) -> None:
+    """Call a TOOL of TARGET. Each value is read as the type that the tool declares."""
+    if malformed := [argument for argument in arguments if "=" not in argument]:
+        raise click.UsageError(f"An argument is NAME=VALUE, not {malformed[0]!r}")
+    values = dict(argument.split("=", 1) for argument in arguments)
+    _fetch(target, "tools/call", {"name": tool, "arguments": values}, output)
+
+
+@main.command()
+@target_argument
+@click.argument("uri")
+@output_option
+def read(target: Target, uri: str, output: Path | None) -> None:
+    """Read the resource of TARGET at URI."""
+    _fetch(target, "resources/read", {"uri": uri}, output)
+
+
+@main.command()
+@target_argument
+def config(target: Target) -> None:
+    """Print the mcpServers entry that runs TARGET from a desktop host."""
+    stdout = claim_descriptors()[1]
+    entry: JSON = {"command": sys.executable, "args": ["-m", "simple_mcp", "run", str(target)]}
+    if not target.is_file:
+        entry["env"] = {"PYTHONPATH": os.getcwd()}
+    text = json.dumps({"mcpServers": {target.load()[0].name: entry}}, indent=2)
+    with destination(None, stdout) as file:
+        file.write(f"{text}\n".encode())
+
+
+def _fetch(target: Target, method: str, params: JSON, output: Path | None) -> None:
+    async def fetch() -> None:
+        client = Client(
+            server,
+            answers=lambda question: threads.run(terminal.ask, question),
+            capabilities={"elicitation": {"form": {}, "url": {}}},
+            on_notification=terminal.show_notification,
+        )
+        # The destination opens first: a tool must not run if its result has nowhere to go.
+        with destination(output, stdout) as file:
+            async with client, client.stream(method, params) as result:
+                terminal.say(end="")
+                parts = parts_of(result)
+                if result.get("isError"):
+                    texts = [await part.read() for part in parts if isinstance(part, Text)]
+                    raise ToolError("\n".join(texts) or "The tool failed")
+                await write_parts(parts, file)
+
+    stdin, stdout = claim_descriptors()
+    sys.stdin = os.fdopen(stdin, errors="replace")
+    server = target.load()[0]
+    _run(fetch())
+    terminal.say(end="")
+
+
+def _run(job: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(job)
+    except BrokenPipeError:
+        sys.exit(1)
+    except (MCPError, OSError) as error:
+        raise click.ClickException(terminal.inert(error)) from None
