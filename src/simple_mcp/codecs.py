@@ -31,9 +31,6 @@ class Decoder:
         self._pieces: list[bytes] = []
         self._size = 0
 
-    def feed(self, data: bytes) -> list[Any]:
-        return self.add(data)
-
     def end(self) -> list[Any]:
         frame = self.take()
         return [] if frame is None else [self.parse(frame)]
@@ -49,6 +46,8 @@ class Decoder:
                 head, self._pieces = b"".join(self._pieces)[:ID_WINDOW], []
                 return [_with_id(MCPError(INVALID_REQUEST, cause, status=413), head)]
         return []
+
+    feed = add
 
     def take(self) -> bytes | None:
         """End the current frame and return it, unless it was refused."""

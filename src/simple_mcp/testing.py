@@ -147,7 +147,7 @@ class Client:
             await self._pipeline.accept(decoded)
 
     async def _receive(self, message: JSON, call: Call | None) -> None:
-        arrival = self._replies.get(call.request_id) if call else None
+        arrival = self._replies.get(call.request_id if call else message.get("id"))
         if "method" not in message:
             if arrival:
                 threads.settle(arrival, message)
@@ -194,7 +194,7 @@ class Loopback(Writer):
             await asyncio.Future()  # The call lasts, with its streams, until the caller cancels.
         await self.send_reply(self.codec, call, body)
 
-    async def write(self, data: bytes, call: Call | None = None) -> None:
+    async def write(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
             if not isinstance(message, MCPError):  # A cut-off frame. Its error follows.
-                await self._receive(message, call)
+                await self._receive(message, None)

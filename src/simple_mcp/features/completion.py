@@ -1,9 +1,11 @@
 """Suggestions for the arguments of prompts and templates."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import aclosing
 from itertools import islice
 from typing import Any
 
+from ..wire import threads
 from ..wire.encoding import dumps, plain
 from ..wire.messages import JSON
 from .context import Context
@@ -37,8 +39,9 @@ class Completers:
             if fn := self._functions.get(key):
                 signature = signature_of(fn)
                 wanted = {name: inputs[name] for name in signature.fields}
-                if (found := await call(fn, signature, ctx, wanted, _bounded)) is not None:
-                    return _completion(found)
+                found = await call(fn, signature, ctx, wanted, _bounded)
+                if found is not None:
+                    return _completion(await _gather(found))
         rule = definition.signature.arguments.rule.fields.get(argument)
         options = [rule, *rule.options] if rule else []
         choices = [_as_text(choice) for option in options for choice in option.values or ()]
@@ -48,6 +51,18 @@ class Completers:
 def _bounded(found: Iterable[Any] | None) -> list[Any] | None:
     """One value more than is sent shows that there are more, even in an endless iterator."""
     return None if found is None else list(islice(found, MOST_VALUES + 1))
+
+
+async def _gather(found: Any) -> list[Any]:
+    if not isinstance(found, AsyncIterable):
+        return await threads.run(_bounded, found) or []
+    values = []
+    async with aclosing(found):  # type: ignore[type-var]
+        async for value in found:
+            values.append(value)
+            if len(values) > MOST_VALUES:
+                break
+    return values
 
 
 def _completion(found: list[Any]) -> JSON:

@@ -12,6 +12,7 @@ from ..wire.sources import CHUNK_SIZE
 from ..wire.streams import Blob, Origin, Stream, Text
 from .data import json_text, to_data
 
+SEQUENCES = (list, tuple)
 BYTES = (bytes, bytearray, memoryview)
 # Each kind of block, and a field that it must have.
 BLOCK_FIELDS = {
@@ -94,7 +95,7 @@ def is_block(value: Any) -> bool:
 
 def is_content(value: Any) -> bool:
     """Whether `value` is for the model to see as it is, rather than data."""
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, SEQUENCES):
         kinds = set(map(type, value))
         has_content = any(issubclass(kind, CONTENT_TYPES) for kind in kinds)
         return has_content or (dict in kinds and all(map(_is_block_or_text, value)))
@@ -108,8 +109,9 @@ def _is_block_or_text(value: Any) -> bool:
 def blocks_of(value: Any, mime_type: str | None = None) -> list[JSON]:
     if value is None:
         return []
-    items = value if isinstance(value, (list, tuple)) else [value]
-    return [block_of(item, mime_type) for item in items]
+    if isinstance(value, SEQUENCES):
+        return [block_of(item, mime_type) for item in value]
+    return [block_of(value, mime_type)]
 
 
 def block_of(item: Any, mime_type: str | None = None) -> JSON:
@@ -149,7 +151,7 @@ def contents_of(stream: Stream, uri: str, mime_type: str | None) -> JSON:
 def prompt_messages(value: Any) -> list[JSON]:
     """Whatever has no role is the user's."""
     messages = []
-    for item in value if isinstance(value, (list, tuple)) else [value]:
+    for item in value if isinstance(value, SEQUENCES) else [value]:
         if isinstance(item, dict) and item.keys() == {"role", "content"}:
             item = Message(**item)
         role, content = (item.role, item.content) if isinstance(item, Message) else ("user", item)

@@ -56,7 +56,7 @@ class Context(Call):
     _level_read = False
 
     def __init__(self, message: Any, link: Link, hub: Hub) -> None:
-        super().__init__(message, link)
+        Call.__init__(self, message, link)
         self.hub = hub
 
     @property

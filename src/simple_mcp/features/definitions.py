@@ -107,30 +107,43 @@ class Definition:
             raise ArgumentError("they are nested too deeply") from None
         ctx.may_ask = True
         value = await call(self.fn, self.signature, ctx, values, _as_source)
+        if type(value) in PLAIN_TYPES:
+            return value
+        value = _as_source(value)
         if type(value) is Source:
             # Its first step is part of the call: it may ask, fail, and tell text from bytes.
             return Blob(value) if isinstance(await value.peek(), bytes) else Text(value)
         return value
 
 
-async def call(
+def call(
+    fn: Callable[..., Any],
+    signature: Signature,
+    ctx: Context,
+    values: JSON,
+    adopt: Callable[[Any], Any],
+) -> Awaitable[Any]:
+    """Run a user's function. A plain one runs on a thread, where `adopt` takes its value."""
+    if signature.context:
+        values[signature.context] = ctx
+        ctx.handed_out = True
+    if signature.awaits:
+        return fn(**values)  # type: ignore[no-any-return]
+    return _call_plain(fn, signature, ctx, values, adopt)
+
+
+async def _call_plain(
     fn: Callable[..., Any],
     signature: Signature,
     ctx: Context,
     values: JSON,
     adopt: Callable[[Any], Any],
 ) -> Any:
-    """Run a user's function, a plain one on a thread. `adopt` takes its value, on that thread."""
-    if signature.context:
-        values[signature.context] = ctx
-        ctx.handed_out = True
-    if signature.blocks:
-        value = await threads.run(_call_on_thread, fn, ctx, values, adopt)
-    else:
-        value = fn(**values)
-    if isinstance(value, Awaitable):
-        return adopt(await value)
-    return value if signature.blocks else adopt(value)
+    if signature.yields:  # Calling it runs none of its code.
+        return fn(**values)
+    value = await threads.run(_call_on_thread, fn, ctx, values, adopt)
+    # A plain decorator around an async function gives its coroutine.
+    return await value if hasattr(value, "__await__") else value
 
 
 def _call_on_thread(
@@ -138,7 +151,7 @@ def _call_on_thread(
 ) -> Any:
     try:
         value = fn(**values)
-        return value if isinstance(value, Awaitable) else adopt(value)
+        return value if hasattr(value, "__await__") else adopt(value)
     finally:
         # The request ended without waiting for us, so what we opened since is ours to close.
         if ctx.finished and ctx.task:

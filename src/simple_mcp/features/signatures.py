@@ -21,11 +21,8 @@ class Signature:
         self.name: str = getattr(target, "__name__", type(target).__name__)
         self._doc = inspect.getdoc(target)
         code = target if inspect.isroutine(target) else type(target).__call__
-        self.blocks = not (
-            inspect.iscoroutinefunction(code)
-            or inspect.isasyncgenfunction(code)
-            or inspect.isgeneratorfunction(code)
-        )
+        self.awaits = inspect.iscoroutinefunction(code)
+        self.yields = inspect.isasyncgenfunction(code) or inspect.isgeneratorfunction(code)
         try:
             hints = typing.get_type_hints(code, include_extras=True)
         except NameError as error:
@@ -108,9 +105,10 @@ class Signature:
             arguments = {name: value for name, value in arguments.items() if name in taken}
             extras = self._extra_arguments.read(extras)
         values: JSON = self.arguments.read(arguments)
-        for name, factory in self._factories.items():
-            if name not in values:
-                values[name] = factory()
+        if self._factories:
+            values = {
+                name: make() for name, make in self._factories.items() if name not in values
+            } | values
         return values | extras if extras else values
 
 

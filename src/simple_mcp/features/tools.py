@@ -15,6 +15,7 @@ from ..schemas.coercion import Rule, UnknownField
 from ..schemas.portable import count_keyword
 from ..schemas.shapes import Shape
 from ..schemas.validation import Schema, compile_schema
+from ..wire.encoding import dumps
 from ..wire.errors import ToolError
 from ..wire.messages import JSON, present
 from ..wire.revisions import Revision
@@ -151,8 +152,9 @@ class Tool(Definition):
         output = self._output
         data, encoded = to_data(output.dump(value) if isinstance(output, Shape) else value)
         if output:
+            sample = data if encoded else blank_streams(data)
             try:
-                output.check(blank_streams(data) if encoded is None else data)
+                output.check(sample, encoded or dumps(sample))
             except ValueError as error:
                 raise ToolError(f"The result doesn't match the output schema: {error}") from None
         return data, encoded

@@ -49,82 +49,84 @@ class Dispatcher:
         """Take whatever a decoder gave. From here on it can be cancelled."""
         return Context(message, link, self.hub)
 
-    async def serve(self, ctx: Context) -> None:
-        """Handle a message to its end, and close every stream that it opened."""
+    async def serve(self, ctx: Context, collect: Deliver | None = None) -> None:
+        """Handle a message to its end. This is the one place where an exception becomes a reply.
+
+        A member of a batch gives its reply to `collect`, and leaves its streams to the batch.
+        """
+        link, task = ctx.link, asyncio.current_task()
+        assert task is not None
+        deliver = collect or link.reply
         token = request_sources.set(ctx.sources)
         try:
-            await self._guard(ctx, ctx.link.reply)
-        finally:
-            request_sources.reset(token)
-            if ctx.sources:
-                await close_all(ctx.sources)
-
-    async def _guard(self, ctx: Context, deliver: Deliver) -> None:
-        """The one place where an exception becomes a reply."""
-        task = asyncio.current_task()
-        assert task is not None
-        try:
-            if not ctx.cancelled:
-                ctx.task = task
-                await self._respond(ctx, deliver)
             if ctx.cancelled:
                 raise asyncio.CancelledError
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
+            ctx.task = task
+            if type(ctx.message) is list:
+                await self._serve_batch(ctx)
+            elif not ctx.expects_reply:
+                await self._hear(ctx)
+            else:
+                edge = self._begin(ctx)
+                if not self.lifespan.ready:
+                    await self.lifespan.enter()
+                ctx.lifespan = self.lifespan.value
+                result = await edge.answer(ctx)
+                ctx.replying = True
+                if ctx.cancelled:  # The handler swallowed it.
+                    raise asyncio.CancelledError
+                await deliver(ctx, {"jsonrpc": "2.0", "id": ctx.request_id, "result": result})
         except BaseException as error:
-            if ctx.cancelled and ctx.task:
-                task.uncancel()
-            elif isinstance(error, asyncio.CancelledError) and task.cancelling():
-                raise
-            elif not ctx.cancelled:
-                from_tool = ctx.tool_failed or (ctx.replying and ctx.method == "tools/call")
-                ctx.failure = disclose(error, ctx.method, from_tool=from_tool)
-            ctx.replying = ctx.finished = True  # Nothing interrupts the last word.
+            self._record(ctx, error)
             if ctx.failure:
                 await deliver(ctx, self._failure(ctx, ctx.failure))
         finally:
             ctx.finished = True
+            request_sources.reset(token)
+            if ctx.sources and not collect:
+                await close_all(ctx.sources)
             self.calls.discard(ctx)
-            ctx.link.calls.discard(ctx)
+            link.calls.discard(ctx)
         if ctx.afterword and (ctx.failure or not ctx.cancelled):
-            await ctx.link.notify(None, ctx.afterword)
+            await link.notify(None, ctx.afterword)
 
-    async def _respond(self, ctx: Context, deliver: Deliver) -> None:
+    def _begin(self, ctx: Context) -> ModernEdge | HandshakeEdge:
+        """Check a request, learn who sent it, and count it in."""
         message = ctx.message
-        if type(message) is list:
-            return await self._respond_to_batch(ctx, deliver)
-        if not ctx.expects_reply:
-            return await self._hear(ctx)
         check_request(message)
         ctx.method, ctx.params = message["method"], message.get("params") or {}
         ctx.meta = field(ctx.params, "_meta", dict, {})
         edge = self._modern if self._modern.claims(ctx) else self._handshake
         edge.describe(ctx)
         # A cancelled plain function keeps its thread. A call has two at most: its own and a file's.
-        load = max(len(self.calls) - len(self.events.open), threads.busy() // 2)
-        if load >= self.limits.calls:
-            raise unavailable(f"Calls in flight are {over('calls', self.limits.calls)}")
+        bound = self.limits.calls
+        if len(self.calls) - len(self.events.open) >= bound or threads.busy() >= 2 * bound:
+            raise unavailable(f"Calls in flight are {over('calls', bound)}")
         self.calls.add(ctx)
         if ctx.peer.session_id:
             self._cancellations.listen()
-        if not self.lifespan.ready:
-            await self.lifespan.enter()
-        ctx.lifespan = self.lifespan.value
-        result = await edge.answer(ctx)
-        ctx.replying = True
-        if not ctx.cancelled:
-            await deliver(ctx, {"jsonrpc": "2.0", "id": ctx.request_id, "result": result})
-        return None
+        return edge
+
+    def _record(self, ctx: Context, error: BaseException) -> None:
+        """Note what the client is owed for `error`, or pass it on if the process is stopping."""
+        if isinstance(error, (KeyboardInterrupt, GeneratorExit)):
+            raise error
+        if ctx.cancelled:
+            if ctx.task:
+                ctx.task.uncancel()
+        elif ctx.is_stopping(error):
+            raise error
+        else:
+            from_tool = ctx.tool_failed or (ctx.replying and ctx.method == "tools/call")
+            ctx.failure = disclose(error, ctx.method, from_tool=from_tool)
+        ctx.replying = ctx.finished = True  # Nothing interrupts the last word.
 
     async def _run(self, ctx: Context) -> JSON | None:
         """One run of the handler. Once it has asked, how it ended no longer matters."""
         try:
             result = await self._handle(ctx)
         except BaseException as error:
-            stopped = (
-                isinstance(error, asyncio.CancelledError) and ctx.task and ctx.task.cancelling()
-            )
-            if stopped or not (ctx.questions and ctx.questions.pending):
+            if ctx.is_stopping(error) or not (ctx.questions and ctx.questions.pending):
                 raise
         else:
             if not (ctx.questions and ctx.questions.pending):
@@ -146,7 +148,7 @@ class Dispatcher:
         elif ctx.message["method"] == "notifications/cancelled":
             await self._cancellations.hear(ctx)
 
-    async def _respond_to_batch(self, batch: Context, deliver: Deliver) -> None:
+    async def _serve_batch(self, batch: Context) -> None:
         batch.meta, size = {}, len(batch.message)
         # A framed body is gathered into a list only so that one JSON reply can answer it.
         if batch.link.must_mirror:
@@ -165,10 +167,15 @@ class Dispatcher:
 
         messages = [None if type(message) is list else message for message in batch.message]
         members = [self.admit(message, batch.link) for message in messages]
-        await asyncio.gather(*(self._guard(member, collect) for member in members))
+        try:
+            await asyncio.gather(*(self.serve(member, collect) for member in members))
+        finally:
+            batch.sources += [source for member in members for source in member.sources]
         batch.replying = True
         if replies:
-            await deliver(batch, [replies[member] for member in members if member in replies])
+            await batch.link.reply(
+                batch, [replies[member] for member in members if member in replies]
+            )
 
     def _failure(self, ctx: Context, error: MCPError) -> JSON:
         if isinstance(error, ToolError) and ctx.method == "tools/call":

@@ -62,26 +62,29 @@ class Methods:
             "resources/subscribe": listening.subscribe,
             "resources/unsubscribe": listening.unsubscribe,
         }
+        # The methods that exist only with their capability.
+        self._optional: dict[str, Callable[[Context], object]] = {
+            "resources/list": lambda ctx: self.resources,
+            "resources/templates/list": lambda ctx: self.resources,
+            "resources/read": lambda ctx: self.resources,
+            "prompts/list": lambda ctx: self.prompts,
+            "prompts/get": lambda ctx: self.prompts,
+            "completion/complete": lambda ctx: self.resources or self.prompts,
+            "subscriptions/listen": self._can_listen,
+        }
 
     def handle(self, ctx: Context) -> Awaitable[JSON]:
         modern = ctx.peer.revision.modern
         handler = (self._modern if modern else self._handshake).get(ctx.method)
         # A handshake client may probe for what was not declared, and give up at an error.
-        if handler is None or (modern and self._undeclared(ctx)):
+        declared = self._optional.get(ctx.method) if modern else None
+        if handler is None or (declared and not declared(ctx)):
             # To a handshake client, 404 means that its session has ended.
             status = 404 if modern else 200
             raise MCPError(
                 METHOD_NOT_FOUND, f"Method not found: {excerpt(ctx.method)}", status=status
             )
         return handler(ctx)
-
-    def _undeclared(self, ctx: Context) -> bool:
-        family = ctx.method.partition("/")[0]
-        if family == "subscriptions":
-            return not self._can_listen(ctx)
-        if family == "completion":
-            return not (self.resources or self.prompts)
-        return family in ("resources", "prompts") and not getattr(self, family)
 
     def _kinds(self) -> list[str]:
         return ["tools", *(kind for kind in ("resources", "prompts") if getattr(self, kind))]

@@ -10,17 +10,17 @@ from ..wire.errors import HEADER_MISMATCH, MCPError
 from ..wire.messages import JSON
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-PRINTABLE = re.compile(rb"[\t -~]*")
 WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,20})(?:\.0+)?")
 
 
 def check_request(ctx: Context, headers: dict[bytes, bytes]) -> None:
     required = ctx.link.must_mirror
-    if (required or b"mcp-method" in headers) and headers.get(b"mcp-method") != ctx.method.encode():
+    header = headers.get(b"mcp-method")
+    if (required or header is not None) and header != ctx.method.encode():
         raise mismatch("Mcp-Method", headers)
     if ctx.method in NAMED_BY:
-        name = ctx.params.get(NAMED_BY[ctx.method])
-        if (required or b"mcp-name" in headers) and not _mirrors(headers.get(b"mcp-name"), name):
+        header, name = headers.get(b"mcp-name"), ctx.params.get(NAMED_BY[ctx.method])
+        if (required or header is not None) and not _mirrors(header, name):
             raise mismatch("Mcp-Name", headers)
 
 
@@ -48,17 +48,18 @@ def _mirrors(header: bytes | None, value: Any) -> bool:
     if header is None or value is None:
         return header is value
     text = _decode(header)
-    if isinstance(value, bool):
+    if type(value) is bool:
         return text == str(value).lower()
-    if isinstance(value, int):
+    if type(value) is int:
         number = WHOLE_NUMBER.fullmatch(text or "")
         return number is not None and int(number[1]) == value
-    return bool(text == value)
+    return text is not None and text == value
 
 
 def _decode(header: bytes) -> str | None:
-    if not (header.startswith(b"=?base64?") and header.endswith(b"?=")):
-        return header.decode() if PRINTABLE.fullmatch(header) else None
+    text = header.decode("latin-1")
+    if not (text[:9] == "=?base64?" and text[-2:] == "?="):
+        return text if text.isascii() and text.replace("\t", " ").isprintable() else None
     try:
         return base64.b64decode(header[len(b"=?base64?") : -len(b"?=")], validate=True).decode()
     except ValueError:

@@ -67,13 +67,14 @@ class Rule:
         """A converted copy of `value`. Raises `UnknownField`."""
         if type(value) not in self.kinds:
             value = self._convert(value)
-        if type(value) in self.settled:
+        kind = type(value)
+        if kind in self.settled:
             return value
         if self.options and not self.fields:
             return self._choose(value)
-        if type(value) is dict:
+        if kind is dict:
             return self._apply_to_fields(value)
-        return self._apply_to_items(value) if type(value) is list else value
+        return self._apply_to_items(value) if kind is list else value
 
     def _convert(self, value: Any) -> Any:
         converted = _parse(value) if type(value) is str else value

@@ -12,7 +12,7 @@ import msgspec
 from ..wire.encoding import plain
 from ..wire.messages import JSON
 from . import portable
-from .coercion import compile_rule
+from .coercion import Rule, compile_rule
 from .foreign import (
     Foreign,
     belongs_to_pydantic,
@@ -25,6 +25,7 @@ from .metadata import read_metadata
 from .validation import Schema, compile_schema
 
 UNIONS = (typing.Union, types.UnionType)
+Decode = Callable[[bytes], Any]
 NO_DEFAULT: Any = dataclasses.MISSING
 
 
@@ -47,6 +48,7 @@ class Shape:
         self.schema = self._schema_of(self.type)
         if not output:
             self.schema = portable.explicit(self.schema)
+        self._reader: tuple[Rule, Schema | None, Decode] | None = None
 
     @cached_property
     def published(self) -> JSON:
@@ -54,14 +56,17 @@ class Shape:
         return {keyword: value for keyword, value in schema.items() if keyword != "title"}
 
     @cached_property
-    def rule(self) -> Any:
+    def rule(self) -> Rule:
         return compile_rule(self.schema, fill=True)
 
     def read(self, value: Any) -> Any:
-        value = self.rule.apply(value)
-        if self._pattern_guard:
-            self._pattern_guard.check(value)
-        return _convert(value, self.type)
+        if self._reader is None:
+            self._reader = self.rule, self._pattern_guard(), _decoder(self.type)
+        rule, guard, decode = self._reader
+        value = rule.apply(value)
+        if guard:
+            guard.check(value)
+        return decode(msgspec.json.encode(value))
 
     def dump(self, value: Any) -> Any:
         """Let pydantic write a type of its own, with its aliases and computed fields."""
@@ -69,17 +74,20 @@ class Shape:
             return self.type.adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
         return value
 
-    def check(self, data: Any) -> None:
+    def check(self, data: Any, encoded: bytes) -> None:
         if self._native:
-            _convert(data, self.type)
+            self._decode(encoded)
         else:
             self._validator.check(data)
+
+    @cached_property
+    def _decode(self) -> Decode:
+        return _decoder(self.type)
 
     @cached_property
     def _validator(self) -> Schema:
         return compile_schema(self.schema)
 
-    @cached_property
     def _pattern_guard(self) -> Schema | None:
         """msgspec matches with `re`, where a near miss can take exponential time."""
         try:
@@ -166,7 +174,9 @@ class Shape:
             msgspec.json.Decoder(cls)
             raise TypeError(f"the Struct {cls.__name__} takes constraints as msgspec.Meta only")
         schema = self._schema_of(record)
-        return stand_in(lambda output: schema, _nested(lambda data: cls(**_convert(data, record))))
+        decode = _decoder(record)
+        build = _nested(lambda data: cls(**decode(msgspec.json.encode(data))))
+        return stand_in(lambda output: schema, build)
 
     def _record(self, fields: dict[str, Field], name: str = "Arguments") -> Any:
         hints = {}
@@ -178,8 +188,9 @@ class Shape:
         return typing.TypedDict(name, hints)  # type: ignore[operator]
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    return msgspec.convert(value, hint, str_keys=True, dec_hook=read_foreign)
+def _decoder(hint: Any) -> Decode:
+    # Through JSON, since a decoder compiles its type once and `msgspec.convert` at every call.
+    return msgspec.json.Decoder(hint, dec_hook=read_foreign).decode
 
 
 def _nested(read: Callable[[Any], Any]) -> Callable[[Any], Any]:

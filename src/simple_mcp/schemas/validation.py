@@ -31,7 +31,7 @@ class Schema:
             raise ValueError(f"The JSON Schema is not valid: {cause}") from error
         self.rule = compile_rule(schema, fill=False)
 
-    def check(self, value: Any) -> None:
+    def check(self, value: Any, encoded: bytes = b"") -> None:
         if not self._validator.is_valid(value):
             error = next(iter(self._validator.iter_errors(value)))
             raise ValueError(f"{error.message[:500]}{location(error.instance_path)}")

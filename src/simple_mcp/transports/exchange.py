@@ -13,7 +13,7 @@ from ..wire.messages import JSON
 from ..wire.sources import CHUNK_SIZE
 from .negotiation import Offer
 from .origins import HeaderList
-from .writer import Writer
+from .writer import Writer, check_size
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -27,13 +27,6 @@ CLIENT_CLOSED = 499
 class Exchange(Writer):
     headers: dict[bytes, bytes]
     offer: Offer
-    # Chosen by the first output.
-    codec: Codec | None = None
-    # Whether the body carries many replies, so that none of them ends it or sets its status.
-    many = False
-    started = ended = gone = False
-    # Its only frame is cut off, so it must not end as if all were well.
-    _broken = False
 
     def __init__(
         self,
@@ -43,21 +36,24 @@ class Exchange(Writer):
         limits: Limits,
         error_headers: Callable[[Scope, MCPError], HeaderList],
     ) -> None:
-        super().__init__(limits)
-        self.headers = _header_dict(scope["headers"])
-        self._scope = scope
-        self._receive = receive
+        Writer.__init__(self, limits)
+        pairs = scope["headers"]
+        self.headers = dict(pairs)
+        if len(self.headers) != len(pairs):
+            self.headers = _join_repeated(pairs)
+        self.receive = receive
         self.extra_headers: HeaderList = []
+        # Chosen by the first output.
+        self.codec: Codec | None = None
+        # Whether the body carries many replies, so that none of them ends it or sets its status.
+        self.many = False
+        self.started = self.ended = self.gone = False
+        # Its only frame is cut off, so it must not end as if all were well.
+        self._broken = False
+        self._scope = scope
         self._send = send
         self._error_headers = error_headers
-        self._tasks: list[asyncio.Task[None]] = []
-
-    async def read(self) -> tuple[bytes, bool]:
-        """The next piece of the request's body, and whether more follows."""
-        event = await self._receive()
-        if event["type"] == "http.disconnect":
-            self.hang_up()
-        return event.get("body", b""), event.get("more_body", False)
+        self.watchers: list[asyncio.Task[None]] = []
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         if self.codec is None and asked and not (call and call.flowing):
@@ -71,6 +67,14 @@ class Exchange(Writer):
             return
         codec = self.codec or self.offer.result
         body = codec.encode(message)
+        if type(body) is bytes and not (self.started or self.many):
+            if self.limits.result_size:
+                check_size(call, len(body), self.limits.result_size)
+            headers = [(b"content-type", codec.media_type.encode())]
+            if call.failure:
+                headers += self._error_headers(self._scope, call.failure)
+            await self.respond(call.failure.status if call.failure else 200, headers, body)
+            return
         if self.codec is None and isinstance(body, Flow):
             await body.ready()  # Its source may yet speak first, and so start a stream.
             if self.codec is not None:
@@ -83,28 +87,26 @@ class Exchange(Writer):
         self._broken = not codec.framed
         await super().break_frame(codec)
 
-    async def write(self, data: bytes, call: Call | None = None) -> None:
-        last = call is not None and not self.many
+    async def write(self, data: bytes) -> None:
         if not self.started:
-            await self._start(call.failure if call and last else None, len(data) if last else None)
-        if last and len(data) <= CHUNK_SIZE:
-            self.ended = True
-            await self._send({"type": "http.response.body", "body": data})
-            return
-        # A server buffers whatever one `send` gives it. A shared frame must go whole, though.
-        step = CHUNK_SIZE if last else max(len(data), 1)
-        for start in range(0, len(data), step):
-            await self._send_part(data[start : start + step])
-        if last:
-            await self.finish()
+            assert self.codec is not None
+            media_type = (b"content-type", self.codec.media_type.encode())
+            await self._send(self._head(200, [media_type, *STREAMING_HEADERS]))
+        await self._send_part(data)
 
     async def respond(self, status: int, headers: HeaderList, body: bytes = b"") -> None:
-        """A whole response that is not a call's."""
-        self.started = self.ended = True
-        length = [] if status == 204 else [(b"content-length", b"%d" % len(body))]
-        headers = [*headers, *length, *self.extra_headers]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
-        await self._send({"type": "http.response.body", "body": body})
+        """A whole response."""
+        self.ended = True
+        if status != 204:
+            headers.append((b"content-length", b"%d" % len(body)))
+        await self._send(self._head(status, headers))
+        if len(body) <= CHUNK_SIZE:
+            await self._send({"type": "http.response.body", "body": body})
+            return
+        # A server buffers whatever one `send` gives it.
+        for start in range(0, len(body), CHUNK_SIZE):
+            end = start + CHUNK_SIZE
+            await self._send_part(body[start:end], more=end < len(body))
 
     async def finish(self) -> None:
         """End the response, whatever has been sent."""
@@ -116,12 +118,8 @@ class Exchange(Writer):
 
     def watch(self, body_read: asyncio.Event | None = None) -> None:
         """Look out for a disconnect, and keep the line alive. A quick call never needs this."""
-        self._tasks = [asyncio.create_task(self._await_disconnect(body_read))]
-        self._tasks.append(asyncio.create_task(self._pulse()))
-
-    def stop_watching(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self.watchers.append(asyncio.create_task(self._await_disconnect(body_read)))
+        self.watchers.append(asyncio.create_task(self._pulse()))
 
     def hang_up(self) -> None:
         """The client has gone. On the handshake era that doesn't cancel a handler."""
@@ -131,17 +129,13 @@ class Exchange(Writer):
             if call.peer.revision.modern or call.replying:
                 call.cancel()
 
-    async def _start(self, failure: MCPError | None, length: int | None) -> None:
-        assert self.codec is not None
+    def _head(self, status: int, headers: HeaderList) -> JSON:
         self.started = True
-        headers = [(b"content-type", self.codec.media_type.encode()), *self.extra_headers]
-        headers += STREAMING_HEADERS if length is None else [(b"content-length", b"%d" % length)]
-        if failure:
-            headers += self._error_headers(self._scope, failure)
-        elif self.peer and self.peer.session_id:
+        if self.peer and self.peer.session_id:
             headers.append((b"mcp-session-id", self.peer.session_id.encode()))
-        status = failure.status if failure else 200
-        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        if self.extra_headers:
+            headers += self.extra_headers
+        return {"type": "http.response.start", "status": status, "headers": headers}
 
     async def _send_part(self, data: bytes, *, more: bool = True) -> None:
         if self._broken:
@@ -156,7 +150,7 @@ class Exchange(Writer):
     async def _await_disconnect(self, body_read: asyncio.Event | None) -> None:
         if body_read:
             await body_read.wait()
-        while (await self._receive())["type"] != "http.disconnect":
+        while (await self.receive())["type"] != "http.disconnect":
             pass
         if not self.ended:
             self.hang_up()
@@ -173,12 +167,9 @@ class Exchange(Writer):
                 await self.write(self.codec.keep_alive)
 
 
-def _header_dict(pairs: Any) -> dict[bytes, bytes]:
-    """Repeated headers are joined, so that no check passes on one of two values."""
-    headers = dict(pairs)
-    if len(headers) != len(pairs):
-        values: dict[bytes, list[bytes]] = {}
-        for name, value in pairs:
-            values.setdefault(name, []).append(value)
-        return {name: b", ".join(repeated) for name, repeated in values.items()}
-    return headers
+def _join_repeated(pairs: HeaderList) -> dict[bytes, bytes]:
+    """So that no check passes on just one of two values."""
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in pairs:
+        values.setdefault(name, []).append(value)
+    return {name: b", ".join(repeated) for name, repeated in values.items()}

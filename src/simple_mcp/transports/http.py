@@ -4,8 +4,7 @@ import asyncio
 import itertools
 import os
 import traceback
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from ..codecs import Codec
 from ..protocol.dispatch import Server
@@ -21,7 +20,7 @@ from .signals import on_shutdown_signal
 from .writer import SHARED_LINE_HOLD
 
 # A call that ends sooner than this pays for no watcher.
-WATCH_AFTER_SECONDS = 0.02
+WATCH_AFTER_SECONDS = 0.05
 JSON_TYPE = (b"content-type", b"application/json")
 RETRY = b"retry: 1000\n\n"
 
@@ -49,95 +48,116 @@ class HttpTransport(Transport):
         base = (path or "").rstrip("/")
         self._paths = None if path is None else {base, f"{base}/", f"{base}/sse"}
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._unwatched: set[Exchange] = set()
+        self._sweeping = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._run_lifespan(receive, send)
         if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:
-            self._loop = loop
+            is_lifespan = scope["type"] == "lifespan"
+            await (
+                self._run_lifespan(receive, send)
+                if is_lifespan
+                else send({"type": "websocket.close"})
+            )
+            return
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._unwatched, self._sweeping = loop, set(), False
             on_shutdown_signal(self._begin_shutdown)
         exchange = Exchange(scope, receive, send, self.dispatcher.limits, self._error_headers)
         exchange.can_listen = self._listen
         try:
-            await self._route(scope, exchange)
+            exchange.extra_headers = self._origins.admit(exchange.headers)
+            route = self._route(scope["method"], scope["path"])
+            if self._auth and route not in (self._preflight, self._metadata):
+                query = scope.get("query_string", b"")
+                exchange.user = await self._auth.authenticate(exchange.headers, query)
+            await route(exchange)
         except MCPError as error:
             if not exchange.started:
                 headers = [JSON_TYPE, *self._error_headers(scope, error)]
                 status = error.status if error.status != 200 else 500
                 await exchange.respond(status, headers, dumps(error_reply(error.request_id, error)))
         finally:
-            exchange.stop_watching()
+            self._unwatched.discard(exchange)
+            for watcher in exchange.watchers:
+                watcher.cancel()
         if not exchange.ended:
             await exchange.finish()
-        return None
 
-    async def _route(self, scope: Scope, exchange: Exchange) -> None:
-        headers, method, path = exchange.headers, scope["method"], scope["path"]
-        exchange.extra_headers = self._origins.admit(headers)
+    def _route(self, method: str, path: str) -> Callable[[Exchange], Awaitable[None]]:
         if method == "OPTIONS":
-            return await exchange.respond(204, preflight(headers) if exchange.extra_headers else [])
-        if WELL_KNOWN in path and method == "GET" and self._auth and self._auth.metadata:
-            return await exchange.respond(200, [JSON_TYPE], dumps(self._auth.metadata))
+            return self._preflight
         if "/.well-known/" in path or (self._paths and path not in self._paths):
+            if WELL_KNOWN in path and method == "GET" and self._auth and self._auth.metadata:
+                return self._metadata
             raise MCPError(INVALID_REQUEST, "Not found", status=404)
-        if self._auth:
-            exchange.user = await self._auth.authenticate(headers, scope.get("query_string", b""))
         if method == "POST":
-            return await self._post(exchange)
+            return self._post
         if method == "GET" and self._listen:
-            return await self._stream_session(exchange)
+            return self._stream_session
         raise MCPError(INVALID_REQUEST, "Method not allowed", status=405)
 
+    async def _preflight(self, exchange: Exchange) -> None:
+        await exchange.respond(204, preflight(exchange.headers) if exchange.extra_headers else [])
+
+    async def _metadata(self, exchange: Exchange) -> None:
+        await exchange.respond(200, [JSON_TYPE], dumps(self._auth and self._auth.metadata))
+
     async def _post(self, exchange: Exchange) -> None:
-        headers = exchange.headers
+        headers, limit = exchange.headers, exchange.limits.message_size
         content_type, accept = headers.get(b"content-type", b""), headers.get(b"accept", b"")
         codec, exchange.offer = self._negotiation.choose(content_type, accept)
-        exchange.must_mirror = not codec.framed
-        if codec.framed and exchange.offer.stream:
-            return await self._serve_many(codec, exchange)
-        messages = await self._read_whole(codec, exchange)
-        if exchange.gone:
-            return None
-        call = self.dispatcher.admit(messages[0] if len(messages) == 1 else messages, exchange)
-        timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, exchange.watch)
-        try:
-            return await self.dispatcher.serve(call)
-        finally:
-            timer.cancel()
+        if codec.framed:
+            exchange.must_mirror = False
+            if exchange.offer.stream:
+                return await self._serve_many(codec, exchange)
+        # One reply answers the whole body, so one size limit covers it.
+        declared = headers.get(b"content-length", b"")
+        if declared.isdigit() and int(declared[:20]) > limit:
+            raise _too_large(limit)
+        body, more = bytearray(), True
+        while more:
+            event = await exchange.receive()
+            body += event.get("body", b"")
+            more = event.get("more_body", False)
+            if len(body) > limit:
+                raise _too_large(limit)
+        if event["type"] == "http.disconnect":
+            return exchange.hang_up()
+        self._watch_soon(exchange)
+        decoder = codec.decoder(limit)
+        messages = decoder.feed(bytes(body)) + decoder.end()
+        message = messages[0] if len(messages) == 1 else messages
+        return await self.dispatcher.serve(self.dispatcher.admit(message, exchange))
 
-    async def _read_whole(self, codec: Codec, exchange: Exchange) -> list[Any]:
-        """The messages of a body that one reply answers, and so one size limit covers."""
-        limit = self.dispatcher.limits.message_size
-        declared = exchange.headers.get(b"content-length", b"")
-        size = int(declared) if declared.isdigit() and len(declared) < 20 else 0
-        messages: list[Any] = []
-        decoder, received, more = codec.decoder(limit), 0, True
-        while max(size, received) <= limit:
-            if not more:
-                return messages + decoder.end()
-            data, more = await exchange.read()
-            received += len(data)
-            messages += decoder.feed(data)
-        raise MCPError(INVALID_REQUEST, f"The body is {over('message_size', limit)}", status=413)
+    def _watch_soon(self, exchange: Exchange) -> None:
+        """One timer serves all requests, and most of them have ended before it fires."""
+        self._unwatched.add(exchange)
+        if not self._sweeping:
+            self._sweeping = True
+            asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._sweep)
+
+    def _sweep(self) -> None:
+        self._sweeping = False
+        while self._unwatched:
+            self._unwatched.pop().watch()
 
     async def _serve_many(self, codec: Codec, exchange: Exchange) -> None:
         """A framed body: its requests run as they arrive, and replies leave as they finish."""
         exchange.many, exchange.hold, exchange.codec = True, SHARED_LINE_HOLD, exchange.offer.stream
         pipeline, body_read = Pipeline(self.dispatcher, exchange), asyncio.Event()
-        decoder, more = codec.decoder(self.dispatcher.limits.message_size), True
+        decoder = codec.decoder(exchange.limits.message_size)
         exchange.watch(body_read)
         try:
-            while more:
-                data, more = await exchange.read()
-                if not more:
+            while not (body_read.is_set() or exchange.gone):
+                event = await exchange.receive()
+                messages = decoder.feed(event.get("body", b""))
+                if event["type"] == "http.disconnect":
+                    exchange.hang_up()
+                elif not event.get("more_body"):
+                    messages += decoder.end()
                     body_read.set()
-                for message in [
-                    *decoder.feed(data),
-                    *(() if more or exchange.gone else decoder.end()),
-                ]:
+                for message in messages:
                     if not exchange.gone:
                         await pipeline.accept(message)
             await pipeline.drain()
@@ -203,3 +223,7 @@ class HttpTransport(Transport):
         ]:
             await asyncio.wait(tasks)
         await self.dispatcher.lifespan.leave()
+
+
+def _too_large(limit: int) -> MCPError:
+    return MCPError(INVALID_REQUEST, f"The body is {over('message_size', limit)}", status=413)

@@ -50,6 +50,8 @@ def run_http(app: Any, host: str, port: int, path: str, limits: Limits, **option
     """Serve with uvicorn. With `workers` or `reload`, `app` is the import string of a factory."""
     import uvicorn
 
+    from .joining import JoiningProtocol
+
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         # Accepted sockets inherit these. Without the time-out, a stalled reader's never closes.
@@ -65,6 +67,7 @@ def run_http(app: Any, host: str, port: int, path: str, limits: Limits, **option
             access_log=False,  # It would record a token that a client put in the query.
             server_header=False,
             proxy_headers=False,
+            http=JoiningProtocol,
             ws="none",
             lifespan="on",
             # Longer than balancers keep an idle connection, or one could lose a POST to us.

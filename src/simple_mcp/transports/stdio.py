@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable
 
 from ..codecs import Codec, NdjsonCodec
 from ..protocol.dispatch import Server
@@ -26,11 +27,11 @@ class StdioLink(Writer):
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         return await self.send_aside(self._codec, call, message)
 
-    async def reply(self, call: Call, message: JSON | list[JSON]) -> None:
-        await self.send_reply(self._codec, call, self._codec.encode(message))
+    def reply(self, call: Call, message: JSON | list[JSON]) -> Awaitable[None]:
+        return self.send_reply(self._codec, call, self._codec.encode(message))
 
-    async def write(self, data: bytes, call: Call | None = None) -> None:
-        await self._pipes.write(data)
+    def write(self, data: bytes) -> Awaitable[None]:
+        return self._pipes.write(data)
 
 
 class StdioTransport(Transport):

@@ -1,8 +1,9 @@
 """Writing frames to a line that many calls may share, so that a cut-off one never looks whole."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from contextlib import AsyncExitStack
+from functools import cached_property
 
 from ..codecs import Codec
 from ..wire.calls import Call, Link
@@ -22,14 +23,20 @@ class Writer(Link):
     hold = 0
 
     def __init__(self, limits: Limits) -> None:
-        super().__init__()
+        Link.__init__(self)
         self.limits = limits
-        self.line = asyncio.Lock()
-        # A call that holds the line, or waits for it, with its logs that must wait in turn.
-        self._deferred: dict[Call, list[JSON]] = {}
 
-    async def write(self, data: bytes, call: Call | None = None) -> None:
-        """Send bytes, and wait while the reader is behind. With `call`, they end its reply."""
+    @cached_property
+    def line(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @cached_property
+    def _deferred(self) -> dict[Call, list[JSON]]:
+        """A call that holds the line, or waits for it, with its logs that must wait in turn."""
+        return {}
+
+    def write(self, data: bytes) -> Awaitable[None]:
+        """Send bytes, and wait while the reader is behind."""
         raise NotImplementedError
 
     async def send_aside(
@@ -55,7 +62,7 @@ class Writer(Link):
         if isinstance(body, bytes):
             check_size(call, len(body), self.limits.result_size)
             async with self.line:
-                await self.write(body, call)
+                await self.write(body)
             return
         try:
             await self._send_stream(codec, call, body)
@@ -87,14 +94,12 @@ class Writer(Link):
                 return
             if not begun:
                 await stack.enter_async_context(self.line)
-            await self.write(b"".join(held), call)
+            await self.write(b"".join(held))
 
     async def _cut_off(self, codec: Codec, call: Call, body: object, error: BaseException) -> None:
-        task = asyncio.current_task()
-        stopped = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
-        if isinstance(body, Flow) and body.is_tool_result and not stopped:
+        if isinstance(body, Flow) and body.is_tool_result and not call.is_stopping(error):
             text = disclose(error, call.method, from_tool=True).message
-            await self.write(body.failed_ending(text), call)
+            await self.write(body.failed_ending(text))
             return
         await self.break_frame(codec)
         raise error

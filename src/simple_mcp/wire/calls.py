@@ -1,7 +1,7 @@
 """A message in flight (`Call`), who sent it (`Peer`, `User`), and the way back (`Link`)."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +69,7 @@ class Link:
         """
         raise NotImplementedError
 
-    async def reply(self, call: "Call", message: JSON | list[JSON]) -> None:
+    def reply(self, call: "Call", message: JSON | list[JSON]) -> Awaitable[None]:
         """Send the reply. If this raises, the call is still owed an error."""
         raise NotImplementedError
 
@@ -95,22 +95,19 @@ class Link:
 class Call:
     """One incoming message, which need not be valid, from its arrival to its reply."""
 
-    request_id: RequestId | None = None
-    method = ""
-    peer = STRANGER
-    task: asyncio.Task[Any] | None = None
-    # The handler has returned, and the reply is on its way.
-    replying = False
-    finished = False
-    cancelled = False
-    # What the client is told, if the call failed.
-    failure: MCPError | None = None
-
     def __init__(self, message: Any, link: Link) -> None:
         self.message = message
         self.link = link
         self.expects_reply = expects_reply(message)
+        self.request_id: RequestId | None = None
+        self.method = ""
+        self.peer = STRANGER
+        self.task: asyncio.Task[Any] | None = None
         self.sources: list[Source] = []
+        # `replying` means that the handler has returned, and the reply is on its way.
+        self.replying = self.finished = self.cancelled = False
+        # What the client is told, if the call failed.
+        self.failure: MCPError | None = None
         if type(message) is dict:
             if type(request_id := message.get("id")) in ID_TYPES:
                 self.request_id = request_id
@@ -127,6 +124,11 @@ class Call:
     def may_speak(self) -> bool:
         """Whether a notification or a question may still come before the result."""
         return False
+
+    def is_stopping(self, error: BaseException) -> bool:
+        """Whether `error` is this call's own cancellation, not that of something it awaited."""
+        cancelling = self.task is not None and self.task.cancelling() > 0
+        return cancelling and isinstance(error, asyncio.CancelledError)
 
     def cancel(self, failure: MCPError | None = None) -> None:
         """Stop the call. It gets no reply, unless there is a `failure` to report."""
