@@ -1,0 +1,1 @@
+"""What the tests share: real programs, real servers, and the protocol's messages."""
