@@ -77,7 +77,7 @@ class Resources(Catalog[Resource]):
     async def locate(
         self, ctx: Context, uri: str, shelf: Shelf[Resource] | None = None
     ) -> tuple[Resource, JSON] | None:
-        """The first definition that fits decides, so no wider template undoes its guard."""
+        """The first definition that fits decides. If it denies, no wider template is tried."""
         shelf = shelf or await self.shelf_for(ctx)
         resource, variables = shelf.fixed.get(uri), {}
         for candidate in () if resource else shelf.templates.values():

@@ -27,6 +27,7 @@ class Template:
             or not all(self._literals[1:-1])
             or not all(name.isidentifier() for name in variables)
             or len(set(variables)) < len(variables)
+            or (query and "?" in text[: query.start()])
             or any(brace in literal for literal in self._literals for brace in "{}")
         ):
             raise ValueError(
@@ -38,10 +39,10 @@ class Template:
         """The decoded variables. None if the URI doesn't fit, or could climb out of a folder."""
         uri, _, query = uri.partition("?") if self.query else (uri, "", "")
         parts = self._split(uri)
-        if parts is None or any("?" in part or "#" in part for part in parts):
+        if parts is None or "#" in query or any("?" in part or "#" in part for part in parts):
             return None
         pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
-        if not {name for name, _ in pairs} <= set(self.query):
+        if len({name for name, _ in pairs if name in self.query}) < len(pairs):  # Or repeated.
             return None
         try:
             values = {
