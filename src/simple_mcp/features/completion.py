@@ -1,6 +1,6 @@
 """Suggestions for the arguments of prompts and templates."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import aclosing
 from itertools import islice
 from typing import Any
@@ -50,14 +50,21 @@ class Completers:
 
 def _bounded(found: Iterable[Any] | None) -> list[Any] | None:
     """One value more than is sent shows that there are more, even in an endless iterator."""
-    return None if found is None else list(islice(found, MOST_VALUES + 1))
+    if isinstance(found, str):
+        raise TypeError("A completion returns its values in a list, not as one string")
+    values = None if found is None else list(islice(found, MOST_VALUES + 1))
+    if isinstance(found, Generator):
+        found.close()  # On the thread that ran it.
+    return values
 
 
 async def _gather(found: Any) -> list[Any]:
-    if not isinstance(found, AsyncIterable):
+    if isinstance(found, list):
+        return found
+    if not isinstance(found, AsyncGenerator):
         return await threads.run(_bounded, found) or []
     values = []
-    async with aclosing(found):  # type: ignore[type-var]
+    async with aclosing(found):
         async for value in found:
             values.append(value)
             if len(values) > MOST_VALUES:

@@ -10,12 +10,7 @@ from ..features.context import Context
 from ..features.prompts import Prompt
 from ..features.resources import Resources, checked_uri, not_found
 from ..features.tools import Tool
-from ..wire.errors import (
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    MCPError,
-    excerpt,
-)
+from ..wire.errors import INVALID_PARAMS, METHOD_NOT_FOUND, MCPError, excerpt
 from ..wire.messages import JSON, field, present
 from ..wire.revisions import REVISIONS
 from . import mirrors
@@ -151,7 +146,9 @@ class Methods:
     async def complete(self, ctx: Context) -> JSON:
         ref, argument = field(ctx.params, "ref", dict), field(ctx.params, "argument", dict)
         known = field(field(ctx.params, "context", dict, {}), "arguments", dict, {})
-        of_prompt = field(ref, "type", str) == "ref/prompt"
+        if ref.get("type") not in ("ref/prompt", "ref/resource"):
+            raise MCPError(INVALID_PARAMS, 'Invalid params: "type" is ref/prompt or ref/resource')
+        of_prompt = ref["type"] == "ref/prompt"
         key = field(ref, "name" if of_prompt else "uri", str)
         definition = await (self.prompts if of_prompt else self.resources).find(ctx, key)
         if definition is None:
