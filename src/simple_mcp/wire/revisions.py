@@ -14,12 +14,12 @@ class Revision(NamedTuple):
     batches: bool
     resource_not_found: int
 
-    def known(self, fields: JSON) -> JSON:
+    def known(self, fields: JSON, within: str = "") -> JSON:
         """`fields` without the ones that this revision lacks."""
-        kept = {name: value for name, value in fields.items() if name not in self.unknown}
+        kept = {name: value for name, value in fields.items() if within + name not in self.unknown}
         for nested in ("annotations", "resource"):
             if isinstance(kept.get(nested), dict):
-                kept[nested] = self.known(kept[nested])
+                kept[nested] = self.known(kept[nested], f"{nested}.")
         return kept
 
 
@@ -29,7 +29,8 @@ ADDITIONS = {
     "2025-06-18": (
         "_meta",
         "title",
-        "lastModified",
+        "annotations.lastModified",
+        "resource._meta",
         "outputSchema",
         "structuredContent",
         "resource_link",
