@@ -25,9 +25,11 @@ def check_request(ctx: Context, headers: dict[bytes, bytes]) -> None:
 
 
 def check_arguments(ctx: Context, headers: dict[bytes, bytes], tool: Tool, arguments: JSON) -> None:
+    # Only these: the rule would refuse an extra that a `**kwargs` tool goes on to accept.
+    roots = {path[0]: arguments.get(path[0]) for path in tool.mirrored.values()}
     try:
         # As the tool will see them: an object sent as a string must not slip past.
-        converted = tool.rule.apply(arguments)
+        converted = tool.rule.apply(roots)
     except (ValueError, RecursionError):
         return  # The call refuses them in its turn, with the better message.
     for name, path in tool.mirrored.items():
