@@ -52,7 +52,7 @@ class SimpleMCP:
     ) -> None:
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be at least 1")
-        if lifespan and inspect.signature(lifespan).parameters:
+        if lifespan and _needs_argument(lifespan):
             lifespan = partial(lifespan, self)
         self.name = name
         self.limits = limits or Limits()
@@ -128,6 +128,14 @@ class SimpleMCP:
             run_http(HttpTransport(self, **options), host, port, path, self.limits)
         else:
             raise ValueError(f'The transport is "stdio" or "http", not {transport!r}')
+
+
+def _needs_argument(fn: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(fn).bind()
+    except TypeError:
+        return True
+    return False
 
 
 def _decorate(fn: Any, register: Callable[[Any], None]) -> Any:
