@@ -43,7 +43,7 @@ class BearerAuth:
         self._is_async = inspect.iscoroutinefunction(verify)
         self.scopes = tuple(scopes)
         self._origin = f"{parts.scheme}://{parts.netloc}"
-        self._path = parts.path.removesuffix("/") if parts.path == "/" else parts.path
+        self._path = "" if parts.path == "/" else parts.path
         self.metadata: JSON | None = None
         if resource:
             self.metadata = present(
@@ -82,14 +82,15 @@ class BearerAuth:
                 self._verify(token) if self._is_async else await threads.run(self._verify, token)
             )
             user = await outcome if inspect.isawaitable(outcome) else outcome
-            if user and not isinstance(user, User):
-                raise TypeError(f"verify must return a User or None, not {type(user).__name__}")
         except MCPError:
             raise
-        except Exception:
-            # Not `exc_info`: the exception's own text may quote the token.
-            logger.error("verify failed: %s", traceback.format_exc().replace(token, "[token]"))
+        except Exception as error:
+            # Not the exception's own text, which may quote the token in any encoding.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            logger.error("verify raised %s:\n%s", type(error).__name__, frames)
             raise unavailable("The token could not be checked") from None
+        if user and not isinstance(user, User):
+            raise unavailable(f"verify must return a User or None, not {type(user).__name__}")
         return user or None
 
     def metadata_url(self, mounted: bool) -> str | None:
@@ -103,7 +104,8 @@ class BearerAuth:
 
 def challenge(error: AuthError, auth: BearerAuth | None, had_token: bool, mounted: bool) -> bytes:
     """The value of `WWW-Authenticate`. RFC 6750 names no error if no token was offered."""
-    scopes = error.scopes or (auth.scopes if auth else ())
+    # All that the request needs, since a client may ask for a token with exactly these.
+    scopes = dict.fromkeys((auth.scopes if auth else ()) + error.scopes)
     fields = present(
         error=ERROR_CODES.get(error.status) if had_token else None,
         scope=" ".join(scopes) or None,

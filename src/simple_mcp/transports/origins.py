@@ -7,7 +7,7 @@ from ..wire.errors import INVALID_REQUEST, MCPError
 
 LOOPBACK_ORIGIN = re.compile(rb"https?://(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]{1,5})?")
 PORT = re.compile(rb":[0-9]*\Z")
-HEADER_NAMES = re.compile(rb"[A-Za-z0-9_, -]+")
+HEADER_NAMES = re.compile(rb"[ -~]+")
 USUAL_HEADERS = (
     b"Authorization, Content-Type, Accept, Last-Event-ID, "
     b"Mcp-Protocol-Version, Mcp-Session-Id, Mcp-Method, Mcp-Name"

@@ -102,9 +102,9 @@ class JwtVerifier:
 def _signing_keys(published: list[Any]) -> dict[str | None, jwt.PyJWK]:
     keys: dict[str | None, jwt.PyJWK] = {}
     for entry in published:
-        # A published symmetric key would let anyone sign.
-        if entry.get("kty") != "oct" and entry.get("use", "sig") == "sig":
-            with contextlib.suppress(jwt.PyJWTError):
+        with contextlib.suppress(Exception):  # One unusable entry must not cost us the others.
+            # A published symmetric key would let anyone sign.
+            if entry["kty"] != "oct" and entry.get("use", "sig") == "sig":
                 keys[entry.get("kid")] = jwt.PyJWK(entry)
     # A token need not name the only key there is.
     return {**keys, None: next(iter(keys.values()))} if len(keys) == 1 else keys
