@@ -11,7 +11,7 @@ from typing import Any, Self
 from .codecs import NdjsonCodec, resolve
 from .protocol import modern
 from .protocol.dispatch import Server
-from .transports.pipeline import Transport
+from .transports.pipeline import Pipeline, Transport
 from .transports.writer import SHARED_LINE_HOLD, Writer
 from .wire import threads
 from .wire.calls import Call, User
@@ -19,10 +19,12 @@ from .wire.encoding import Flow, dumps, plain
 from .wire.errors import INTERNAL_ERROR, MCPError, over
 from .wire.messages import JSON, notification, present
 from .wire.revisions import LATEST, REVISIONS
+from .wire.sources import CLEANUP_SECONDS
 
 __all__ = ["Client"]
 
 CAPABILITIES: JSON = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+CLIENT_INFO = {"name": "simple-mcp", "version": "0"}
 
 
 class Client:
@@ -54,6 +56,7 @@ class Client:
         self._link = Loopback(self._transport, self._receive)
         self._link.user = user
         self._replies: dict[object, asyncio.Future[JSON]] = {}
+        self._pipeline: Pipeline | None = None
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -61,13 +64,16 @@ class Client:
             await stack.enter_async_context(self._transport.dispatcher.lifespan.held())
             self._pipeline = await stack.enter_async_context(self._transport.connection(self._link))
             if not self._revision.modern:
-                hello = {"protocolVersion": self._revision.version}
+                hello: JSON = {"protocolVersion": self._revision.version, "clientInfo": CLIENT_INFO}
                 await self.request("initialize", hello | {"capabilities": self._capabilities})
                 await self._send(notification("notifications/initialized"))
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self._pipeline = None
+        for arrival in self._replies.values():
+            arrival.cancel()
         await self._stack.aclose()
 
     async def list_tools(self) -> list[JSON]:
@@ -131,7 +137,8 @@ class Client:
         if live:
             self._link.live.add(request_id)
         try:
-            await self._send({**notification(method, params), "id": request_id})
+            # The id comes first, where the server finds it even in a message that it refuses.
+            await self._send({"id": request_id, **notification(method, params)})
             reply = await arrival
             if "error" in reply:
                 raise MCPError(**reply["error"])
@@ -139,33 +146,47 @@ class Client:
         finally:
             del self._replies[request_id]
             self._link.live.discard(request_id)
-            await self._send(notification("notifications/cancelled", {"requestId": request_id}))
+            await self._end(request_id)
+
+    async def _end(self, request_id: int) -> None:
+        """Cancel a call that still runs, and wait for its cleanup."""
+        for call in [call for call in self._link.calls if call.request_id == request_id]:
+            call.cancel()
+            if call.task:
+                await asyncio.wait([call.task], timeout=2 * CLEANUP_SECONDS)
 
     async def _send(self, message: JSON) -> None:
+        if self._pipeline is None:
+            raise RuntimeError("Use the client inside `async with Client(server) as client`")
         decoder = self._link.codec.decoder(self._link.limits.message_size)
         for decoded in decoder.feed(dumps(message) + self._link.codec.suffix):
             await self._pipeline.accept(decoded)
 
     async def _receive(self, message: JSON, call: Call | None) -> None:
         arrival = self._replies.get(call.request_id if call else message.get("id"))
-        if "method" not in message:
-            if arrival:
-                threads.settle(arrival, message)
-        elif "id" not in message:
-            self._on_notification(message)
-        elif arrival:
-            try:
-                answer = await self._answer({key: message[key] for key in ("method", "params")})
-            except Exception as error:  # It is the test's own, and so must reach the test.
-                arrival.set_exception(error)
+        try:
+            if "method" not in message:
+                if arrival:
+                    threads.settle(arrival, message)
+            elif "id" not in message:
+                await _awaited(self._on_notification(message))
             else:
+                answer = await self._answer({key: message[key] for key in ("method", "params")})
                 await self._send({"jsonrpc": "2.0", "id": message["id"], "result": answer})
+        except Exception as error:  # It is the test's own, and so must reach the test.
+            if arrival is None or arrival.done():
+                raise
+            arrival.set_exception(error)
 
     async def _answer(self, question: JSON) -> Any:
         answer = self._answers(question) if callable(self._answers) else next(self._answers, None)
         if answer is None:
             raise LookupError(f"The client has no answer for {question}")
-        return await answer if inspect.isawaitable(answer) else answer
+        return await _awaited(answer)
+
+
+async def _awaited(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
 
 
 class Loopback(Writer):
