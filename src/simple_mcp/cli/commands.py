@@ -1,8 +1,9 @@
-"""The subcommands. Exit codes: 0 success, 1 a failed call, 2 a wrong command line."""
+"""The subcommands. Exit codes: 0 success, 1 a failed call, 2 a wrong command line, 130 Ctrl+C."""
 
 import asyncio
 import json
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Coroutine
@@ -12,22 +13,26 @@ from typing import Any, TypeVar
 import click
 
 from ..bus.hub import BUS_VARIABLE, WORKER_VARIABLE
+from ..server import SimpleMCP
 from ..testing import Client
 from ..transports.pipes import claim_descriptors
-from ..transports.serving import run_http
+from ..transports.serving import INTERRUPTED, run_http
 from ..wire import threads
 from ..wire.errors import MCPError, ToolError
 from ..wire.messages import JSON
 from ..wire.streams import Text
 from . import terminal
-from .output import destination, parts_of, write_parts
+from .output import destination, parts_of, print_line, write_parts
 from .targets import TARGET_VARIABLE, Target
 
 T = TypeVar("T")
 
 target_argument = click.argument("target", type=Target.parse)
 output_option = click.option(
-    "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
+    help="Write to this file.",
 )
 
 
@@ -64,8 +69,7 @@ def run(
             raise click.UsageError("--bus takes a redis://, rediss:// or unix:// address")
         os.environ[BUS_VARIABLE] = bus
     if not http:
-        claim_descriptors()  # Before the import, which may print.
-        return target.load()[0].run()
+        return _load(target).run()
     if workers > 1:
         os.environ[WORKER_VARIABLE] = os.urandom(32).hex()
     os.environ[TARGET_VARIABLE] = str(target)
@@ -91,22 +95,18 @@ def list_(target: Target, as_json: bool) -> None:
     async def gather() -> dict[str, list[JSON]]:
         async with Client(server) as client:
             offered = (await client.request("server/discover"))["capabilities"]
+            resources = "resources" in offered
             return {
                 "tools": await client.list_tools(),
-                "resources": await client.list_resources() if "resources" in offered else [],
-                "resourceTemplates": await client.list_templates()
-                if "resources" in offered
-                else [],
+                "resources": await client.list_resources() if resources else [],
+                "resourceTemplates": await client.list_templates() if resources else [],
                 "prompts": await client.list_prompts() if "prompts" in offered else [],
             }
 
-    stdout = claim_descriptors()[1]
     warnings.filterwarnings("ignore", "The tool name")  # It is among the warnings below.
-    server = target.load()[0]
+    server = _load(target)
     listing = _run(gather())
-    with destination(None, stdout) as file:
-        text = json.dumps(listing, indent=2) if as_json else terminal.describe(listing)
-        file.write(f"{text}\n".encode())
+    print_line(json.dumps(listing, indent=2) if as_json else terminal.describe(listing))
     for tool in listing["tools"]:
         terminal.warn_of_drops(tool)
 
@@ -137,13 +137,17 @@ def read(target: Target, uri: str, output: Path | None) -> None:
 @target_argument
 def config(target: Target) -> None:
     """Print the mcpServers entry that runs TARGET from a desktop host."""
-    stdout = claim_descriptors()[1]
-    entry: JSON = {"command": sys.executable, "args": ["-m", "simple_mcp", "run", str(target)]}
+    # With -P, no file in the folder that the host starts in can pass for one of our modules.
+    arguments = ["-P", "-m", "simple_mcp", "run", str(target)]
+    entry: JSON = {"command": sys.executable, "args": arguments}
     if not target.is_file:
         entry["env"] = {"PYTHONPATH": os.getcwd()}
-    text = json.dumps({"mcpServers": {target.load()[0].name: entry}}, indent=2)
-    with destination(None, stdout) as file:
-        file.write(f"{text}\n".encode())
+    print_line(json.dumps({"mcpServers": {_load(target).name: entry}}, indent=2))
+
+
+def _load(target: Target) -> SimpleMCP:
+    claim_descriptors()  # Before the import, which may print.
+    return target.server()
 
 
 def _fetch(target: Target, method: str, params: JSON, output: Path | None) -> None:
@@ -155,7 +159,7 @@ def _fetch(target: Target, method: str, params: JSON, output: Path | None) -> No
             on_notification=terminal.show_notification,
         )
         # The destination opens first: a tool must not run if its result has nowhere to go.
-        with destination(output, stdout) as file:
+        with destination(output) as file:
             async with client, client.stream(method, params) as result:
                 terminal.say(end="")
                 parts = parts_of(result)
@@ -164,17 +168,20 @@ def _fetch(target: Target, method: str, params: JSON, output: Path | None) -> No
                     raise ToolError("\n".join(texts) or "The tool failed")
                 await write_parts(parts, file)
 
-    stdin, stdout = claim_descriptors()
-    sys.stdin = os.fdopen(stdin, errors="replace")
-    server = target.load()[0]
+    server = _load(target)
+    sys.stdin = os.fdopen(claim_descriptors()[0], errors="replace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no partial file stays.
     _run(fetch())
-    terminal.say(end="")
 
 
 def _run(job: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(job)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
     except BrokenPipeError:
         sys.exit(1)
     except (MCPError, OSError) as error:
         raise click.ClickException(terminal.inert(error)) from None
+    finally:
+        terminal.say(end="")

@@ -2,42 +2,53 @@
 
 import base64
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
-from ..features.content import block_of
+from ..features.data import json_text, to_data
+from ..transports.pipes import claim_descriptors
+from ..wire.errors import disclose
 from ..wire.messages import JSON
 from ..wire.streams import Blob, Text, utf8
-from .terminal import inert
+from .terminal import inert, say
 
 
 @contextmanager
-def destination(path: Path | None, stdout: int) -> Iterator[BinaryIO]:
+def destination(path: Path | None = None) -> Iterator[BinaryIO]:
     """A file appears whole or not at all, and an older one stays until then."""
     if path is None or (path.exists() and not path.is_file()):
-        with open(path or os.dup(stdout), "wb") as stream:
+        with open(path or os.dup(claim_descriptors()[1]), "wb") as stream:
             yield stream
         return
-    path = path.resolve()
-    partial = path.with_name(f".{os.urandom(8).hex()}.part")
+    final = path.resolve()
+    partial = final.with_name(f".{os.urandom(8).hex()}.part")
     try:
-        with open(partial, "xb") as file:
-            if path.exists():
-                partial.chmod(path.stat().st_mode)
+        partial.touch(exist_ok=False)
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None
+    try:
+        with open(partial, "wb") as file:
+            if final.exists():
+                partial.chmod(final.stat().st_mode)
             yield file
-        partial.replace(path)
+        partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def print_line(text: str) -> None:
+    with destination() as file:
+        file.write(utf8(f"{text}\n"))
 
 
 def parts_of(result: JSON) -> list[Text | Blob]:
     blocks = result.get("content") or result.get("contents") or []
     if not blocks and "structuredContent" in result:
-        blocks = [block_of(result["structuredContent"])]
+        blocks = [{"text": json_text(*to_data(result["structuredContent"]))}]
     return [_part(block.get("resource", block)) for block in blocks]
 
 
@@ -52,13 +63,24 @@ def _part(fields: JSON) -> Text | Blob:
 async def write_parts(parts: list[Text | Blob], file: BinaryIO) -> None:
     """A newline separates parts. Only a terminal gets one at the end, and no binary data."""
     terminal = file.isatty()
-    for position, part in enumerate(parts):
-        file.write(b"\n" if position else b"")
-        if terminal and isinstance(part, Blob):
-            raise click.ClickException("The result is binary: use --output FILE, or a pipe")
-        async for piece in part:
-            file.write(
-                piece if isinstance(piece, bytes) else utf8(inert(piece) if terminal else piece)
-            )
-            file.flush()
+    if terminal and any(isinstance(part, Blob) for part in parts):
+        raise click.ClickException("The result is binary: use --output FILE, or a pipe")
+    async for piece in _pieces(parts):
+        if terminal:
+            say(end="")
+            piece = inert(piece)
+        file.write(piece if isinstance(piece, bytes) else utf8(piece))
+        file.flush()
     file.write(b"\n" if terminal and parts else b"")
+
+
+async def _pieces(parts: list[Text | Blob]) -> AsyncIterator[str | bytes]:
+    """A source that fails midway reads like a call that fails, and never like an exit."""
+    try:
+        for position, part in enumerate(parts):
+            if position:
+                yield "\n"
+            async for piece in part:
+                yield piece
+    except (Exception, SystemExit) as error:
+        raise disclose(error, "the result", from_tool=False) from None

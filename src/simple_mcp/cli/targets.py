@@ -1,15 +1,18 @@
 """Finding the server that a target names: `file.py`, `file.py:name` or `module:name`."""
 
+import gc
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import click
 
+from ..protocol.dispatch import Server
 from ..server import SimpleMCP
 from ..transports.http import HttpTransport
 
@@ -25,7 +28,11 @@ class Target(NamedTuple):
     def parse(cls, text: str) -> "Target":
         place, _, name = text.rpartition(":")
         place, name = (place, name) if place and name.isidentifier() else (text, "")
-        return cls(os.path.abspath(place) if place.endswith(".py") else place, name)
+        if place.endswith(".py"):
+            return cls(os.path.abspath(place), name)
+        if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", place):
+            raise click.BadParameter(f"{text!r} is not file.py, file.py:name or module:name")
+        return cls(place, name)
 
     def __str__(self) -> str:
         return f"{self.place}:{self.name}" if self.name else self.place
@@ -34,28 +41,45 @@ class Target(NamedTuple):
     def is_file(self) -> bool:
         return self.place.endswith(".py")
 
-    def load(self) -> tuple[SimpleMCP, list[HttpTransport]]:
-        """The server, and the `HttpTransport`s that its module has made for it."""
+    def server(self) -> SimpleMCP:
+        found = self._load()
+        return cast(SimpleMCP, found.server if isinstance(found, HttpTransport) else found)
+
+    def app(self) -> HttpTransport:
+        """The module's own transport if it has one, so that its authentication is never lost."""
+        found = self._load()
+        if isinstance(found, HttpTransport):
+            return found
+        # It may have no name, as in `app.mount("/mcp", HttpTransport(server, auth=auth))`.
+        gc.collect()
+        every = (one for one in gc.get_objects() if issubclass(type(one), HttpTransport))
+        apps = [app for app in every if app.server is found]
+        if len(apps) > 1:
+            raise self._ambiguous("transports")
+        return apps[0] if apps else HttpTransport(found, path="/mcp")
+
+    def _load(self) -> Server | HttpTransport:
         values = vars(self._import())
-        named = [values.get(self.name)] if self.name else list(values.values())
-        apps = [value for value in named if isinstance(value, HttpTransport)]
-        found = {
-            *(app.server for app in apps),
-            *(one for one in named if isinstance(one, SimpleMCP)),
-        }
-        if len(found) != 1:
-            problem = (
-                f"several servers: choose one with {self.place}:NAME" if found else "no server"
-            )
-            raise click.UsageError(f"{self} has {problem}")
-        server = found.pop()
-        assert isinstance(server, SimpleMCP)
-        every = (value for value in values.values() if isinstance(value, HttpTransport))
-        return server, apps or [app for app in every if app.server is server]
+        if self.name:
+            if not isinstance(named := values.get(self.name), (SimpleMCP, HttpTransport)):
+                problem = f"has no SimpleMCP or HttpTransport named {self.name}"
+                raise click.UsageError(f"{self.place} {problem}")
+            return named
+        servers: set[Server] = {one for one in values.values() if isinstance(one, SimpleMCP)}
+        servers |= {one.server for one in values.values() if isinstance(one, HttpTransport)}
+        if len(servers) > 1:
+            raise self._ambiguous("servers")
+        if not servers:
+            raise click.UsageError(f"{self.place} has no SimpleMCP at its top level")
+        return servers.pop()
+
+    def _ambiguous(self, kind: str) -> click.UsageError:
+        return click.UsageError(f"{self} has several {kind}: choose one with {self.place}:NAME")
 
     def _import(self) -> ModuleType:
-        sys.path.insert(0, os.path.dirname(self.place) if self.is_file else os.getcwd())
         if not self.is_file:
+            if not sys.flags.safe_path:
+                sys.path.insert(0, os.getcwd())
             try:
                 return importlib.import_module(self.place)
             except ModuleNotFoundError as error:
@@ -64,6 +88,7 @@ class Target(NamedTuple):
                 raise click.UsageError(f"There is no module {self.place}") from None
         if not os.path.isfile(self.place):
             raise click.UsageError(f"There is no file {self.place}")
+        sys.path.insert(0, os.path.dirname(self.place))
         stem = Path(self.place).stem
         name = f"_{stem}_target" if stem in sys.modules else stem
         spec = importlib.util.spec_from_file_location(name, self.place)
@@ -71,15 +96,6 @@ class Target(NamedTuple):
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return module
-
-    def app(self) -> HttpTransport:
-        """The module's own transport if it has one, so that its authentication is never lost."""
-        server, apps = self.load()
-        if len(set(apps)) > 1:
-            raise click.UsageError(
-                f"{self} has several transports: choose one with {self.place}:NAME"
-            )
-        return apps[0] if apps else HttpTransport(server, path="/mcp")
 
 
 def worker_app() -> HttpTransport:

@@ -5,15 +5,17 @@ import sys
 from typing import Any
 
 from ..features.tools import PORTABLE_NAME
-from ..schemas.coercion import compile_rule
 from ..schemas.portable import count_keyword
+from ..schemas.validation import compile_schema
 from ..wire.encoding import dumps
 from ..wire.messages import JSON, present
 
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 BAR_WIDTH = 30
-CLEAR_LINE = "\r\x1b[K"
+# The bar stands after the cursor, unwrapped, so that erasing it spares a result's last line.
+BAR = "\x1b7\x1b[?7l{}\x1b[?7h\x1b8"
+ERASE = "\x1b[K"
 
 
 def inert(text: object) -> str:
@@ -23,8 +25,11 @@ def inert(text: object) -> str:
 
 def say(text: object = "", end: str = "\n") -> None:
     """Write to stderr, over the progress bar if there is one."""
-    print(CLEAR_LINE if sys.stderr.isatty() else "", inert(text), sep="", end=end, file=sys.stderr)
-    sys.stderr.flush()
+    _write(inert(text) + end)
+
+
+def _write(text: str) -> None:
+    print(ERASE if sys.stderr.isatty() else "", text, sep="", end="", file=sys.stderr, flush=True)
 
 
 def describe(listing: dict[str, list[JSON]]) -> str:
@@ -42,6 +47,7 @@ def _signature(entry: JSON) -> str:
     parameters = [one["name"] + "?" * (not one["required"]) for one in entry.get("arguments", ())]
     for name, field in schema.get("properties", {}).items():
         kind = field.get("type", "any") if isinstance(field, dict) else "any"
+        kind = " | ".join(kind) if isinstance(kind, list) else kind
         parameters.append(f"{name}{'?' * (name not in schema.get('required', ()))}: {kind}")
     return f"{entry['name']}({', '.join(parameters)})"
 
@@ -68,7 +74,8 @@ def show_notification(message: JSON) -> None:
         done, total = params["progress"], params.get("total")
         share = min(max(done / total, 0), 1) if total else None
         bar = done if share is None else f"[{'#' * int(share * BAR_WIDTH):{BAR_WIDTH}}] {share:.0%}"
-        say(f"{bar} {params.get('message', '')}", end="" if sys.stderr.isatty() else "\n")
+        line = inert(f"{bar} {params.get('message', '')}").replace("\n", " ").rstrip()
+        _write(BAR.format(line) if sys.stderr.isatty() else f"{line}\n")
 
 
 def ask(question: JSON) -> JSON:
@@ -85,19 +92,21 @@ def ask(question: JSON) -> JSON:
         }
     except EOFError:
         return {"action": "cancel"}
-    return {"action": "accept", "content": present(**given)}
+    return present(action="accept", content=present(**given) if schema else None)
 
 
 def _ask_field(name: str, field: JSON, required: list[str]) -> Any:
-    rule = compile_rule(field, fill=False)
-    hint = "/".join(map(str, rule.values or ())) or field.get("type", "any")
+    schema = compile_schema(field)
+    choices = schema.rule.values or [one["const"] for one in field.get("oneOf", ())]
+    hint = "/".join(map(str, choices)) or field.get("type", "any")
     while True:
         text = _read(f"{field.get('description', name)} ({hint}):")
-        value = rule.apply(YES_OR_NO.get(text.lower(), text) if bool in rule.kinds else text)
-        if text and type(value) in rule.kinds and value in (rule.values or [value]):
-            return value
         if not text and name not in required:
             return None
+        try:
+            return schema.read(YES_OR_NO.get(text.lower(), text) if hint == "boolean" else text)
+        except ValueError as error:
+            say(f"Try again: {error}")
 
 
 def _read(prompt: str) -> str:
