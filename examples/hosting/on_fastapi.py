@@ -1,0 +1,20 @@
+"""In a FastAPI app: `uvicorn on_fastapi:app`.
+
+The app's own dependencies don't guard /mcp. Give the transport `auth=` for that.
+"""
+
+from fastapi import FastAPI
+from shop import server
+
+from simple_mcp import HttpTransport
+
+app = FastAPI()
+mcp = HttpTransport(server)
+# The route serves /mcp and the mount serves /mcp/, so that neither redirects.
+app.add_route("/mcp", mcp)
+app.mount("/mcp", mcp)
+
+
+@app.get("/health")
+def health() -> str:
+    return "ok"
