@@ -1,0 +1,39 @@
+"""The package as its users see it: exported names, types, and each file's stated job."""
+
+import ast
+import importlib
+import subprocess
+import sys
+
+import pytest
+from support.programs import ROOT
+
+EXPORTS = {
+    "simple_mcp": """
+        Audio AuthError BearerAuth Blob Context HttpTransport Image Limits MCPError Message Prompt
+        Resource SimpleMCP StdioTransport Text Tool ToolError ToolResult Transport User
+    """,
+    "simple_mcp.codecs": "Codec Decoder JsonCodec LineDecoder NdjsonCodec SseCodec resolve",
+    "simple_mcp.bus": "Bus BusError Mailbox MemoryBus RedisBus",
+    "simple_mcp.testing": "Client",
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_exported_names(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == EXPORTS[name].split()
+    assert set(module.__all__) <= vars(module).keys()
+
+
+def test_every_source_file_opens_with_its_job():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("examples/**/*.py")]
+    assert files
+    assert [file for file in files if not ast.get_docstring(ast.parse(file.read_bytes()))] == []
+
+
+def test_a_users_file_passes_strict_type_checks():
+    files = ["tests/targets/typed.py", "examples/reports.py", "examples/tracing.py"]
+    command = [sys.executable, "-m", "mypy", "--strict", *files]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
