@@ -1,13 +1,14 @@
 """The one path of every message: era edge, middleware, method, reply. And the error boundary."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 from ..features.context import Context
 from ..wire import threads
-from ..wire.calls import Call, Link
-from ..wire.encoding import Prepared, plain
+from ..wire.calls import Link
+from ..wire.encoding import Prepared, encode, plain
 from ..wire.errors import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
@@ -26,7 +27,7 @@ from .modern import ModernEdge
 from .request_state import RequestStates
 
 Middleware = Callable[[Context, Handler], Awaitable[JSON]]
-Deliver = Callable[[Call, Any], Awaitable[None]]
+Deliver = Callable[[Context, Any], Awaitable[None]]
 
 
 class Dispatcher:
@@ -100,9 +101,10 @@ class Dispatcher:
         edge.describe(ctx)
         # A cancelled plain function keeps its thread. A call has two at most: its own and a file's.
         bound = self.limits.calls
-        if len(self.calls) - len(self.events.open) >= bound or threads.busy() >= 2 * bound:
+        if len(self.calls) >= bound or threads.busy() >= 2 * bound:
             raise unavailable(f"Calls in flight are {over('calls', bound)}")
-        self.calls.add(ctx)
+        if ctx.method != "subscriptions/listen":  # Listeners have a limit of their own.
+            self.calls.add(ctx)
         if ctx.peer.session_id:
             self._cancellations.listen()
         return edge
@@ -150,8 +152,7 @@ class Dispatcher:
 
     async def _serve_batch(self, batch: Context) -> None:
         batch.meta, size = {}, len(batch.message)
-        # A framed body is gathered into a list only so that one JSON reply can answer it.
-        if batch.link.must_mirror:
+        if not batch.link.gathered:
             if not self._modern.claims(batch):
                 self._handshake.describe(batch)
             if self._modern.claims(batch) or not batch.peer.revision.batches or not size:
@@ -160,22 +161,36 @@ class Dispatcher:
         if size > self.limits.batch_size:
             cause = f"The batch is {over('batch_size', self.limits.batch_size)}"
             raise MCPError(INVALID_REQUEST, cause, status=413)
-        replies: dict[Call, JSON] = {}
+        replies: dict[Context, JSON] = {}
 
-        async def collect(member: Call, reply: JSON) -> None:
+        async def collect(member: Context, reply: JSON) -> None:
             replies[member] = plain(reply)
+
+        async def send() -> None:
+            if in_order := [replies[member] for member in members if member in replies]:
+                await batch.link.reply(batch, in_order)
 
         messages = [None if type(message) is list else message for message in batch.message]
         members = [self.admit(message, batch.link) for message in messages]
         try:
-            await asyncio.gather(*(self.serve(member, collect) for member in members))
-        finally:
-            batch.sources += [source for member in members for source in member.sources]
-        batch.replying = True
-        if replies:
-            await batch.link.reply(
-                batch, [replies[member] for member in members if member in replies]
-            )
+            try:
+                await asyncio.gather(*(self.serve(member, collect) for member in members))
+            finally:
+                batch.sources += [source for member in members for source in member.sources]
+            batch.replying = True
+            await send()
+        except BaseException as error:
+            self._record(batch, error)
+            if batch.failure:
+                self._salvage(replies, ToolError(batch.failure.message))
+                await send()
+
+    def _salvage(self, replies: dict[Context, JSON], error: MCPError) -> None:
+        """After a batch has failed to go out, put `error` in the place of each possible cause."""
+        for member, reply in replies.items():
+            body = encode(reply)
+            if not isinstance(body, bytes) or len(body) > (self.limits.result_size or math.inf):
+                replies[member] = self._failure(member, error)
 
     def _failure(self, ctx: Context, error: MCPError) -> JSON:
         if isinstance(error, ToolError) and ctx.method == "tools/call":

@@ -13,7 +13,7 @@ from ..wire.messages import JSON
 from ..wire.sources import CHUNK_SIZE
 from .negotiation import Offer
 from .origins import HeaderList
-from .writer import Writer, check_size
+from .writer import Writer, check_size, whole_frame
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -66,7 +66,7 @@ class Exchange(Writer):
         if self.gone or self._broken:
             return
         codec = self.codec or self.offer.result
-        body = codec.encode(message)
+        body = await whole_frame(codec, message) if call.failure else codec.encode(message)
         if type(body) is bytes and not (self.started or self.many):
             if self.limits.result_size:
                 check_size(call, len(body), self.limits.result_size)
@@ -122,11 +122,11 @@ class Exchange(Writer):
         self.watchers.append(asyncio.create_task(self._pulse()))
 
     def hang_up(self) -> None:
-        """The client has gone. On the handshake era that doesn't cancel a handler."""
+        """The client has gone. On the handshake era that doesn't cancel a running handler."""
         self.gone = True
         self.end_input()
         for call in list(self.calls):
-            if call.peer.revision.modern or call.replying:
+            if call.peer.revision.modern or call.replying or not call.task:
                 call.cancel()
 
     def _head(self, status: int, headers: HeaderList) -> JSON:
@@ -146,6 +146,7 @@ class Exchange(Writer):
         except OSError:  # The reader has stalled, or the server says so of a disconnect.
             self._broken = True
             self.hang_up()
+            await asyncio.sleep(0)  # If that cancelled this very task, it must not strike the host.
 
     async def _await_disconnect(self, body_read: asyncio.Event | None) -> None:
         if body_read:

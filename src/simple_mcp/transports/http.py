@@ -6,7 +6,7 @@ import os
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
-from ..codecs import Codec
+from ..codecs import Codec, Decoder
 from ..protocol.dispatch import Server
 from ..wire.encoding import dumps
 from ..wire.errors import INVALID_REQUEST, AuthError, BusError, MCPError, disclose, over
@@ -113,21 +113,23 @@ class HttpTransport(Transport):
                 return await self._serve_many(codec, exchange)
         # One reply answers the whole body, so one size limit covers it.
         declared = headers.get(b"content-length", b"")
-        if declared.isdigit() and int(declared[:20]) > limit:
-            raise _too_large(limit)
+        too_large = declared.isdigit() and int(declared[:20]) > limit
         body, more = bytearray(), True
         while more:
             event = await exchange.receive()
             body += event.get("body", b"")
             more = event.get("more_body", False)
-            if len(body) > limit:
-                raise _too_large(limit)
+            if too_large or len(body) > limit:
+                raise _too_large(bytes(body), limit)
         if event["type"] == "http.disconnect":
             return exchange.hang_up()
         self._watch_soon(exchange)
         decoder = codec.decoder(limit)
         messages = decoder.feed(bytes(body)) + decoder.end()
-        message = messages[0] if len(messages) == 1 else messages
+        if len(messages) == 1:
+            [message] = messages
+        else:
+            message, exchange.gathered = messages, True
         return await self.dispatcher.serve(self.dispatcher.admit(message, exchange))
 
     def _watch_soon(self, exchange: Exchange) -> None:
@@ -191,7 +193,7 @@ class HttpTransport(Transport):
 
     def _error_headers(self, scope: Scope, error: MCPError) -> HeaderList:
         if isinstance(error, AuthError):
-            had_token = any(name.lower() == b"authorization" for name, _ in scope["headers"])
+            had_token = dict(scope["headers"]).get(b"authorization", b"")[:7].lower() == b"bearer "
             mounted = bool(scope.get("root_path")) or "router" in scope
             return [(b"www-authenticate", challenge(error, self._auth, had_token, mounted))]
         if error.status == 405:
@@ -225,5 +227,9 @@ class HttpTransport(Transport):
         await self.dispatcher.lifespan.leave()
 
 
-def _too_large(limit: int) -> MCPError:
-    return MCPError(INVALID_REQUEST, f"The body is {over('message_size', limit)}", status=413)
+def _too_large(start: bytes, limit: int) -> MCPError:
+    """With the id if the body's start shows it, or the official Python client hides the cause."""
+    error = MCPError(INVALID_REQUEST, f"The body is {over('message_size', limit)}", status=413)
+    for refusal in Decoder(limit=0).feed(start):
+        error.request_id = refusal.request_id
+    return error

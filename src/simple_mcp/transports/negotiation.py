@@ -39,10 +39,12 @@ class Negotiation:
         if decoder is None:
             raise self._refusal("Content-Type must be", 415)
         qualities = parse_accept(accept)
-        # Only JSON and SSE answer to a wildcard: the others must be asked for by name.
+        # `*/*` means JSON, or SSE if JSON is refused. The others must be asked for by name.
         rated = {codec: qualities.get(name, 0) for name, codec in self._codecs.items()}
         rated[self.json] = quality_of(qualities, JsonCodec.media_type)
-        rated[self.sse] = qualities.get(SseCodec.media_type, qualities.get("text/*", 0))
+        if rated[self.json]:
+            qualities.pop("*/*", None)
+        rated[self.sse] = quality_of(qualities, SseCodec.media_type)
         if not any(rated.values()):
             raise self._refusal("Accept must allow", 406)
 

@@ -94,12 +94,13 @@ class Transport:
         try:
             while (message := await link.outputs.get()) is not None:
                 link.room.release()
+                link.undelivered.pop(id(message), None)
                 yield message
             await intake
         except BaseException:
             intake.cancel()
             await asyncio.wait([intake])
-            await close_all(list(link.handed_over))
+            await close_all([source for sources in link.undelivered.values() for source in sources])
             raise
 
     @asynccontextmanager
@@ -135,7 +136,8 @@ class QueueLink(Link):
         self._result_size = result_size
         self.outputs: asyncio.Queue[Any] = asyncio.Queue()
         self.room = asyncio.Semaphore(OUTPUT_AHEAD)
-        self.handed_over: weakref.WeakSet[Source] = weakref.WeakSet()
+        # The sources of each reply that waits in `outputs`, by the reply's identity.
+        self.undelivered: dict[int, list[Source]] = {}
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         # Behind its own reply, it could wait for a consumer that is waiting for its stream.
@@ -153,10 +155,10 @@ class QueueLink(Link):
             self.outputs.put_nowait(msgspec.json.decode(body))
             return
         await self.room.acquire()
-        loop = asyncio.get_running_loop()
+        loop, reply = asyncio.get_running_loop(), encoding.plain(message)
         for stream in body.streams:
             if isinstance(source := stream.source, Source) and source in call.sources:
                 call.sources.remove(source)
-                self.handed_over.add(source)
+                self.undelivered.setdefault(id(reply), []).append(source)
                 weakref.finalize(stream, threads.call_on, loop, source.stop)
-        self.outputs.put_nowait(encoding.plain(message))
+        self.outputs.put_nowait(reply)

@@ -55,6 +55,7 @@ class Pipes(asyncio.Protocol):
         self.last_written = self._loop.time()
 
     async def open(self) -> None:
+        self._make_blocking()  # A parent may hand them over non-blocking, which a thread can't use.
         if _is_own_pipe(self._input, self._output, 2):
             self._reader = asyncio.StreamReader(READ_SIZE)
             protocol = asyncio.StreamReaderProtocol(self._reader)
@@ -70,7 +71,10 @@ class Pipes(asyncio.Protocol):
         self._gone = True
         for transport in self._transports:
             transport.close()
-        if self._transports:  # A shell may hand the same pipes to its next command.
+        self._make_blocking()  # A shell may hand the same pipes to its next command.
+
+    def _make_blocking(self) -> None:
+        if os.name == "posix":
             os.set_blocking(self._input, True)
             os.set_blocking(self._output, True)
 

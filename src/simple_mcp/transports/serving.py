@@ -15,7 +15,8 @@ from ..wire.limits import Limits
 from ..wire.sources import CLEANUP_SECONDS
 from .stdio import StdioTransport
 
-INTERRUPTED = 130
+INTERRUPTED = 128 + signal.SIGINT
+TERMINATED = 128 + signal.SIGTERM
 
 
 def run_stdio(transport: StdioTransport) -> None:
@@ -29,6 +30,8 @@ def run_stdio(transport: StdioTransport) -> None:
             code = runner.run(serve())
         except KeyboardInterrupt:
             code = INTERRUPTED
+        except asyncio.CancelledError:
+            code = TERMINATED
         if code:
             # A task that won't be cancelled, or a thread of the user's, must not hold us up.
             deadline = threading.Timer(CLEANUP_SECONDS, os._exit, [code])

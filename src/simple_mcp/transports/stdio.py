@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable
+from typing import Any
 
 from ..codecs import Codec, NdjsonCodec
 from ..protocol.dispatch import Server
 from ..wire.calls import Call
 from ..wire.errors import INTERNAL_ERROR, MCPError, over
 from ..wire.limits import Limits
-from ..wire.messages import JSON
+from ..wire.messages import JSON, error_reply
 from ..wire.sources import CLEANUP_SECONDS
 from .pipeline import Pipeline, Transport
 from .pipes import Pipes, claim_descriptors
@@ -40,17 +41,17 @@ class StdioTransport(Transport):
     def __init__(self, server: Server, *, codec: Codec | None = None) -> None:
         super().__init__(server)
         self.codec = codec or NdjsonCodec()
-        self._intake: asyncio.Task[None] | None = None
+        self._intake: asyncio.Task[Any] | None = None
         self._grace: float = self.dispatcher.limits.shutdown_grace
         self._wake = asyncio.Event()
 
     async def connect(self) -> int:
         """Serve until the input ends. Returns the exit code: 1 if a call was abandoned."""
         claim_descriptors()  # First, since the lifespan may print.
+        self._intake = asyncio.current_task()  # Until it reads, a shutdown cancels the start-up.
         pipes = Pipes(on_reader_gone=self._give_up)
         link = StdioLink(self.codec, pipes, self.dispatcher.limits)
         async with self.dispatcher.lifespan.held(), self.connection(link) as pipeline:
-            await pipes.open()
             self._intake = asyncio.create_task(self._read(pipes, pipeline))
             try:
                 await asyncio.wait([self._intake])
@@ -74,6 +75,7 @@ class StdioTransport(Transport):
             self._intake.cancel()
 
     async def _read(self, pipes: Pipes, pipeline: Pipeline) -> None:
+        await pipes.open()
         decoder = self.codec.decoder(self.dispatcher.limits.message_size)
         while data := await pipes.read():
             for message in decoder.feed(data):
@@ -102,4 +104,14 @@ class StdioTransport(Transport):
             call.cancel(MCPError(INTERNAL_ERROR, f"The server is exiting: its wait {cause}"))
         finished, _ = await asyncio.wait([drained], timeout=CLEANUP_SECONDS)
         drained.cancel()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(_answer_for_laggards(pipes, link), CLEANUP_SECONDS)
         return int(abandoned or not finished)
+
+
+async def _answer_for_laggards(pipes: Pipes, link: StdioLink) -> None:
+    """A handler that outlasts its cancellation can't send its own error."""
+    for call in list(link.calls):
+        if call.failure and not call.replying:
+            await link.reply(call, error_reply(call.request_id, call.failure))
+    await pipes.drain()

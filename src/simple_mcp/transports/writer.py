@@ -49,9 +49,7 @@ class Writer(Link):
             if keep := keep and len(self._deferred[call]) < self.limits.backlog:
                 self._deferred[call].append(message)
             return keep
-        body = codec.encode(message)
-        if not isinstance(body, bytes):
-            body = b"".join([chunk async for chunk in body])
+        body = await whole_frame(codec, message)
         async with self.line:
             await self.write(lead + body)
         return True
@@ -107,6 +105,11 @@ class Writer(Link):
     async def break_frame(self, codec: Codec) -> None:
         """End the frame where it is, inside a string, so that nobody can parse it."""
         await self.write(codec.suffix)
+
+
+async def whole_frame(codec: Codec, message: JSON | list[JSON]) -> bytes:
+    body = codec.encode(message)
+    return body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
 
 
 def check_size(call: Call, size: int, limit: int | None) -> None:

@@ -50,6 +50,8 @@ class Link:
     headers: dict[bytes, bytes] | None = None
     # False if the body may hold many messages, which one set of headers can't all mirror.
     must_mirror = True
+    # True if those messages were put in a list, not as a batch but for one JSON reply to answer.
+    gathered = False
     # What `initialize` said on this link.
     peer: Peer | None = None
     # What a handshake client set. Only a connection keeps it; over HTTP the bus does.
