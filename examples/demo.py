@@ -3,7 +3,7 @@
 import argparse
 import http.client
 import json
-import resource
+import os
 import shlex
 import signal
 import subprocess
@@ -32,8 +32,11 @@ def reports_server() -> Iterator[tuple[str, IO[str]]]:
             print(line, end="")
             yield line.split()[1], server.stderr
         finally:
-            server.terminate()
+            os.kill(server.pid, signal.SIGTERM)  # `terminate` may reap it, with its figures.
             sys.stderr.write(server.stderr.read())
+        # Of this child alone: `getrusage` would count the installer that the script ran too.
+        peak = os.wait4(server.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        print(f"\nThe server's peak memory: {peak / MIB:.0f} MiB")
 
 
 def request(method: str, **params: Any) -> str:
@@ -77,9 +80,6 @@ def main() -> None:
         show(url, tool_call("export_orders", rows=3))
         show(url, tool_call("export_orders", rows=100_000))
         show(url, tool_call("download", name="archive.bin"))
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    unit = 1 if sys.platform == "darwin" else 1024
-    print(f"\nThe server's peak memory: {peak * unit / MIB:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,9 @@ def demo(tmp_path):
     (tmp_path / "scripts").mkdir()
     (tmp_path / "scripts/demo").symlink_to(ROOT / "scripts/demo")
     python = shlex.quote(os.path.dirname(sys.executable))
-    ready = f'cd "$(dirname "$0")/.."; environment() {{ PATH={python}:$PATH; }}'
+    # Like a real installer it takes much memory, which must not count as the server's.
+    install = f"PATH={python}:$PATH; python -c 'b\"x\" * 2**27'"
+    ready = f'cd "$(dirname "$0")/.."; environment() {{ {install}; }}'
     (tmp_path / "scripts/_environment").write_text(ready)
     return tmp_path / "scripts/demo"
 
