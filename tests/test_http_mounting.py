@@ -76,6 +76,15 @@ async def test_streams_and_disconnects_behind_middleware(version, caplog):
     assert "Exception" not in caplog.text
 
 
+async def test_a_host_that_takes_the_lifespan_opens_it_at_start_up_and_closes_it():
+    events = []
+    transport = HttpTransport(counting_server("wired", events))
+    async with serve(FastAPI(lifespan=transport.lifespan)) as url, connect(url) as peer:
+        assert (await peer.post(call("which"))).status_code == 404
+        assert events == ["opened"]
+    assert events == ["opened", "closed"]
+
+
 def test_start_up_on_one_new_loop_after_another():
     events = []
     app = HttpTransport(counting_server("again", events))

@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import os
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
 
 from ..codecs import Codec, Decoder
 from ..protocol.dispatch import Server
@@ -60,9 +61,8 @@ class HttpTransport(Transport):
                 else send({"type": "websocket.close"})
             )
             return
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._loop, self._unwatched, self._sweeping = loop, set(), False
-            on_shutdown_signal(self._begin_shutdown)
+        if asyncio.get_running_loop() is not self._loop:
+            self._adopt_loop()
         exchange = Exchange(scope, receive, send, self.dispatcher.limits, self._error_headers)
         exchange.can_listen = self._listen
         try:
@@ -83,6 +83,18 @@ class HttpTransport(Transport):
                 watcher.cancel()
         if not exchange.ended:
             await exchange.finish()
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For a host app's `lifespan=`. Optional, but only then does an exit wait for cleanup."""
+        self.events.set_closing(False)
+        self._adopt_loop()
+        async with self.dispatcher.lifespan.held():
+            yield
+
+    def _adopt_loop(self) -> None:
+        self._loop, self._unwatched, self._sweeping = asyncio.get_running_loop(), set(), False
+        on_shutdown_signal(self._begin_shutdown)
 
     def _route(self, method: str, path: str) -> Callable[[Exchange], Awaitable[None]]:
         if method == "OPTIONS":
@@ -202,10 +214,9 @@ class HttpTransport(Transport):
 
     async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
-        self.events.set_closing(False)
         phase = "startup"
         try:
-            async with self.dispatcher.lifespan.held():
+            async with self.lifespan():
                 await send({"type": "lifespan.startup.complete"})
                 await receive()
                 phase = "shutdown"

@@ -83,7 +83,10 @@ def run_http(app: Any, host: str, port: int, path: str, limits: Limits, **option
             if config.should_reload:
                 uvicorn.supervisors.ChangeReload(config, server.run, [listener]).run()
             elif config.workers > 1:
-                uvicorn.supervisors.Multiprocess(config, sockets=[listener]).run()
+                supervisor = uvicorn.supervisors.Multiprocess(config, sockets=[listener])
+                supervisor.run()
+                if uvicorn.config.STARTUP_FAILURE in [one.exitcode for one in supervisor.processes]:
+                    sys.exit(1)
             else:
                 server.run([listener])
                 if not server.started:
