@@ -28,6 +28,7 @@ class EmbeddedServer(uvicorn.Server):
 async def serve(app, port=0, **config):
     """Serve an ASGI app, and give its address without a path. Connections queue until it is up."""
     with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         options = {"log_config": None, "access_log": False, "timeout_graceful_shutdown": 1}
         server = EmbeddedServer(uvicorn.Config(app, ws="none", **options | config))
