@@ -8,8 +8,9 @@ from shop import server
 
 from simple_mcp import HttpTransport
 
-app = FastAPI()
 mcp = HttpTransport(server)
+# With this the exit waits for the server's cleanup. A lifespan of your own can enter it instead.
+app = FastAPI(lifespan=mcp.lifespan)
 # The route serves /mcp and the mount serves /mcp/, so that neither redirects.
 app.add_route("/mcp", mcp)
 app.mount("/mcp", mcp)

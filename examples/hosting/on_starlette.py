@@ -30,4 +30,6 @@ class Events:
 
 
 mcp = HttpTransport(server)
-app = Starlette(routes=[Route("/mcp", mcp), Mount("/mcp", mcp), Route("/events", Events())])
+routes = [Route("/mcp", mcp), Mount("/mcp", mcp), Route("/events", Events())]
+# With this a shutdown ends the streams of /events, and waits for the server's cleanup.
+app = Starlette(routes=routes, lifespan=mcp.lifespan)
