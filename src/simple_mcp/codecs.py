@@ -15,7 +15,8 @@ BOM = b"\xef\xbb\xbf"
 
 # Where clients put the id: ahead of the parameters, or at the very end.
 _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[ !#-\[\]-~]{0,128}")\s*'
-LEADING_ID = re.compile(rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",")
+_START = rb"(?:%b)?(?:data:)?\s*\{\s*" % BOM
+LEADING_ID = re.compile(_START + rb'(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",")
 TRAILING_ID = re.compile(rb'"jsonrpc"\s*:\s*"2\.0"\s*,\s*' + _ID + rb"\}\s*\Z")
 ID_WINDOW = 512
 
@@ -43,7 +44,7 @@ class Decoder:
             self._pieces.append(piece)
             if self._size > self.limit:
                 cause = f"The message is {over('message_size', self.limit)}"
-                head, self._pieces = b"".join(self._pieces)[:ID_WINDOW], []
+                head, self._pieces = b"".join(self._pieces)[: min(ID_WINDOW, self.limit)], []
                 return [_with_id(MCPError(INVALID_REQUEST, cause, status=413), head)]
         return []
 
@@ -105,8 +106,11 @@ class EventDecoder(LineDecoder):
         for position, piece in enumerate(data.split(b"\n")):
             if position:
                 yield from self._end_line()
-            if self._lines.add(piece):
-                yield from self.add(b" " * (self.limit + 1))  # One such line sinks its event.
+            for long_line in self._lines.add(piece):
+                for refusal in self.add(b" " * (self.limit + 1)):  # One such line sinks its event.
+                    if refusal.request_id is None:
+                        refusal.request_id = long_line.request_id
+                    yield refusal
 
     def _end_line(self) -> list[Any]:
         line = self._lines.take()

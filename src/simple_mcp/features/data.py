@@ -7,7 +7,7 @@ import msgspec
 
 from ..wire import encoding
 from ..wire.errors import ToolError
-from ..wire.streams import Stream, Text
+from ..wire.streams import Text
 
 
 def to_data(value: Any) -> tuple[Any, bytes | None]:
@@ -26,11 +26,6 @@ def to_data(value: Any) -> tuple[Any, bytes | None]:
 
 def json_text(data: Any, encoded: bytes | None) -> str | Text:
     return Text(encoding.Flow(data)) if encoded is None else encoded.decode()
-
-
-def blank_streams(data: Any) -> Any:
-    """A copy to validate, in which each stream is an empty string."""
-    return msgspec.to_builtins(data, enc_hook=lambda item: "" if isinstance(item, Stream) else item)
 
 
 def _refuse_non_finite(data: Any) -> None:

@@ -1,6 +1,7 @@
 """What tools, resources and prompts share: options, the access rule, and calling the function."""
 
 import inspect
+import io
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
@@ -163,5 +164,6 @@ def _as_source(value: Any) -> Any:
     if type(value) in PLAIN_TYPES or isinstance(value, Stream):
         return value
     if hasattr(value, "fileno") and hasattr(value, "read"):
-        return TextFile(value) if getattr(value, "encoding", None) else Blob(value)
+        is_text = isinstance(value, io.TextIOBase) or getattr(value, "encoding", None)
+        return TextFile(value) if is_text else Blob(value)
     return Source(value) if isinstance(value, (Iterator, AsyncIterable)) else value

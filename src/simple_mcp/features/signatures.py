@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_origin
 
-from ..schemas.shapes import NO_DEFAULT, UNIONS, Field, Shape
+from ..schemas.fields import NO_DEFAULT, Field, field_of, made_defaults, unalias
+from ..schemas.shapes import UNIONS, Shape
 from ..wire.messages import JSON
 from .context import Context
 
@@ -20,11 +21,12 @@ class Signature:
     def __init__(self, fn: Callable[..., Any], target: Any, bound: frozenset[str]) -> None:
         self.name: str = getattr(target, "__name__", type(target).__name__)
         self._doc = inspect.getdoc(target)
-        code = target if inspect.isroutine(target) else type(target).__call__
+        code = _code_of(target)
         self.awaits = inspect.iscoroutinefunction(code)
         self.yields = inspect.isasyncgenfunction(code) or inspect.isgeneratorfunction(code)
         try:
-            hints = typing.get_type_hints(code, include_extras=True)
+            written = _code_of(inspect.unwrap(target))
+            hints = typing.get_type_hints(written, include_extras=True)
         except NameError as error:
             raise TypeError(f"The annotations of {self.name} can't be read: {error}") from error
         self.returns = hints.get("return", Any)
@@ -32,10 +34,10 @@ class Signature:
         # The hint of `**kwargs`, if the function has that.
         self.extras: Any = None
         self.fields: dict[str, Field] = {}
-        self._factories: dict[str, Callable[[], Any]] = {}
         # What a partial has bound is the server's choice, and no caller's to replace.
-        self.reserved = set(bound)
-        for name, parameter in inspect.signature(fn).parameters.items():
+        parameters = inspect.signature(fn).parameters
+        self.reserved = inspect.signature(target).parameters.keys() - parameters.keys() | bound
+        for name, parameter in parameters.items():
             hint = hints.get(name, Any)
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 raise TypeError(f"{self.name} can't take {name} by name: it is positional-only")
@@ -45,31 +47,23 @@ class Signature:
                 self.context = name
                 self.reserved.add(name)
             elif parameter.kind is not parameter.VAR_POSITIONAL and name not in bound:
-                self.fields[name] = self._field(name, hint, parameter.default)
-
-    def _field(self, name: str, hint: Any, default: Any) -> Field:
-        if default is inspect.Parameter.empty:
-            return Field(hint, required=True)
-        if not hasattr(default, "json_schema_extra"):
-            return Field(hint, required=False, default=default)
-        # pydantic's `Field(...)` in the place of a default, which Python can't apply itself.
-        if not default.is_required():
-            self._factories[name] = partial(default.get_default, call_default_factory=True)
-        value = NO_DEFAULT if default.is_required() or default.default_factory else default.default
-        return Field(Annotated[hint, default], default.is_required(), value)
+                required = parameter.default is parameter.empty
+                default = NO_DEFAULT if required else parameter.default
+                self.fields[name] = field_of(hint, default, required=required)
+        self._makes_defaults = any(field.factory for field in self.fields.values())
 
     @cached_property
     def arguments(self) -> Shape:
         try:
             return Shape(self.fields)
-        except (TypeError, NameError) as error:
+        except (TypeError, NameError, RecursionError) as error:
             raise TypeError(f"The parameters of {self.name} have no schema: {error}") from error
 
     @cached_property
     def output(self) -> Shape:
         try:
             return Shape(self.returns, output=True)
-        except (TypeError, NameError) as error:
+        except (TypeError, NameError, RecursionError) as error:
             raise TypeError(f"The return type of {self.name} has no schema: {error}") from error
 
     @cached_property
@@ -90,7 +84,7 @@ class Signature:
     @cached_property
     def input_schema(self) -> JSON:
         schema, notes = self.arguments.published, self.docs[1]
-        properties = {name: dict(schema["properties"][name]) for name in self.fields}
+        properties = {name: dict(part) for name, part in schema["properties"].items()}
         for name in properties.keys() & notes.keys():
             properties[name]["description"] = _described(self.fields[name]) or notes[name]
         extras = self.extras and self._extra_arguments.published.get("additionalProperties", True)
@@ -105,17 +99,15 @@ class Signature:
             arguments = {name: value for name, value in arguments.items() if name in taken}
             extras = self._extra_arguments.read(extras)
         values: JSON = self.arguments.read(arguments)
-        if self._factories:
-            values = {
-                name: make() for name, make in self._factories.items() if name not in values
-            } | values
+        if self._makes_defaults:
+            values |= made_defaults(self.fields, values)
         return values | extras if extras else values
 
 
 def signature_of(fn: Callable[..., Any]) -> Signature:
     target, positions, bound = fn, 0, frozenset[str]()
     while isinstance(target, partial):
-        positions, bound = positions + len(target.args), bound | target.keywords.keys()
+        positions, bound = positions + len(target.args), bound.union(target.keywords)
         target = target.func
     if not callable(target):
         raise TypeError(f"Expected a function, not {type(target).__name__}")
@@ -130,8 +122,16 @@ def signature_of(fn: Callable[..., Any]) -> Signature:
     return variants[positions, bound]
 
 
+def _code_of(target: Any) -> Any:
+    """The function that a call of `target` runs."""
+    if inspect.isroutine(target):
+        return target
+    return target.__init__ if isinstance(target, type) else type(target).__call__  # type: ignore[misc]
+
+
 def members(hint: Any) -> list[Any]:
     """The alternatives of a hint, without their metadata."""
+    hint = unalias(hint)
     if get_origin(hint) is Annotated:
         return members(get_args(hint)[0])
     if get_origin(hint) in UNIONS:

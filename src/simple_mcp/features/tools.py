@@ -21,7 +21,7 @@ from ..wire.messages import JSON, present
 from ..wire.revisions import Revision
 from .content import CONTENT_TYPES, ToolResult, adapt, blocks_of, is_block, is_content
 from .context import Context
-from .data import blank_streams, json_text, to_data
+from .data import json_text, to_data
 from .definitions import Definition, Options
 from .signatures import members
 
@@ -62,7 +62,7 @@ class Tool(Definition):
         self._written = None if input_schema is None else compile_schema(input_schema)
         self._input: Schema | Shape = self._written or self.signature.arguments
         # Each header that mirrors an argument, with the path to that argument.
-        self.mirrored = _mirrored_arguments(self._input.schema)
+        self.mirrored = _mirrored_arguments(self._input.published)
         self._output: Schema | Shape | None = None
         if output_schema is not None:
             self._output = compile_schema(output_schema)
@@ -130,9 +130,7 @@ class Tool(Definition):
                 value.get(key) for key in ("content", "structuredContent", "isError", "_meta")
             )
             return self._as_given(ToolResult(*fields))
-        data, encoded = self._checked(value)
-        if self._wraps or not isinstance(data, dict):
-            data, encoded = {"result": data}, encoded and b'{"result":%b}' % encoded
+        data, encoded = self._structured(value)
         copy = [] if encoded is None else blocks_of(json_text(data, encoded))
         return {"content": copy, "structuredContent": data}
 
@@ -140,23 +138,23 @@ class Tool(Definition):
         data = given.structured_content
         if given.is_error:
             data = to_data(data)[0]
-        elif self._wraps:
-            data = {"result": self._checked(data)[0]}
         elif data is not None or self._output:
-            data = self._checked(data)[0]
+            data = self._structured(data)[0]
         content = blocks_of(given.content, self.mime_type)
         failed = True if given.is_error else None
         return present(content=content, structuredContent=data, isError=failed, _meta=given.meta)
 
-    def _checked(self, value: Any) -> tuple[Any, bytes | None]:
+    def _structured(self, value: Any) -> tuple[JSON, bytes | None]:
+        """`value` as a checked object, and its JSON unless it holds streams."""
         output = self._output
         data, encoded = to_data(output.dump(value) if isinstance(output, Shape) else value)
         if output:
-            sample = data if encoded else blank_streams(data)
             try:
-                output.check(sample, encoded or dumps(sample))
+                output.check_json(encoded or dumps(data, lambda stream: ""))
             except ValueError as error:
                 raise ToolError(f"The result doesn't match the output schema: {error}") from None
+        if self._wraps or not isinstance(data, dict):
+            return {"result": data}, encoded and b'{"result":%b}' % encoded
         return data, encoded
 
 

@@ -4,6 +4,7 @@ Only the declared type decides. What can't be converted is left for validation t
 """
 
 import re
+import sys
 from typing import Any
 
 import msgspec
@@ -84,21 +85,27 @@ class Rule:
 
     def _choose(self, value: Any) -> Any:
         options = [option for option in self.options if type(value) in option.kinds]
-        if type(value) is dict:
+        if len(options) > 1:
             options.sort(key=lambda option: option.distance(value))
         return options[0].apply(value) if options else value
 
-    def distance(self, value: Any) -> tuple[int, int]:
-        """How badly a value fits: an object's wrong tags, then unknown and missing fields."""
-        if type(value) is not dict:
-            return (type(value) not in self.kinds, 0)
+    def distance(self, value: Any) -> tuple[int, int, int]:
+        """How badly a value fits: wrong tags, unknown and missing fields, then parts to convert."""
+        if type(value) not in self.kinds:
+            return (sys.maxsize, 0, 0)
         if self.options and not self.fields:
             return min(option.distance(value) for option in self.options)
+        if type(value) is list and self.items:
+            return (0, 0, sum(type(item) not in self.items.kinds for item in value))
+        if type(value) is not dict:
+            return (0, 0, 0)
         tags = ((value.get(name), rule.values) for name, rule in self.fields.items())
         wrong = sum(tag is not None and tag not in values for tag, values in tags if values)
         unknown = len(value.keys() - self.fields.keys()) if self.closed else 0
         missing = len(self.required - value.keys() - self.nulls.keys())
-        return (wrong + (dict not in self.kinds), unknown + missing)
+        parts = ((self.fields.get(name, self.extra), item) for name, item in value.items())
+        unlike = sum(type(item) not in rule.kinds for rule, item in parts if rule)
+        return (wrong, unknown + missing, unlike)
 
     def _apply_to_fields(self, value: JSON) -> JSON:
         result: JSON = {**self.nulls, **value}
@@ -164,6 +171,6 @@ def _parse(text: str) -> Any:
     if INTEGER.fullmatch(text):
         return int(text)
     try:
-        return msgspec.json.decode(text.lower() if len(text) <= len("false") else text)
+        return msgspec.json.decode(text.lower() if text.isalpha() else text)
     except (ValueError, RecursionError):
         return text

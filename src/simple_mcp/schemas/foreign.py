@@ -16,8 +16,8 @@ class Foreign(type):
 
     schema: Callable[[bool], JSON]
     read: Callable[[Any], Any]
-    # Set if pydantic reads and writes the type.
-    adapter: Any = None
+    # The type, if pydantic reads and writes it.
+    pydantic_hint: Any = None
 
     def __instancecheck__(cls, value: object) -> bool:
         return True  # msgspec asks this of whatever `read` returned.
@@ -56,7 +56,7 @@ def through_pydantic(hint: Any) -> Foreign:
     except pydantic.PydanticUserError as error:
         raise TypeError(error.message) from error
     foreign = stand_in(schema, read)
-    foreign.adapter = adapter
+    foreign.pydantic_hint = hint
     return foreign
 
 

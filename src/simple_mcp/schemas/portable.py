@@ -51,21 +51,26 @@ def count_keyword(schema: JSON, keyword: str) -> int:
 def inline(schema: JSON) -> JSON:
     """Replace each `$ref` with its target. Only recursive types keep theirs, in root `$defs`."""
     recursive: JSON = {}
+    # The target behind each of those names, since two types can share a name.
+    targets: JSON = {}
 
-    def expand(node: JSON, known: JSON, inside: tuple[str, ...]) -> JSON:
+    def expand(node: JSON, known: JSON, inside: tuple[JSON, ...]) -> JSON:
         node = dict(node)
         known = {**known, **node.pop("$defs", {})}
         node.pop("discriminator", None)  # It points into `$defs`, and only repeats the tags.
         name = node.get("$ref", "").removeprefix("#/$defs/")
-        if name in inside:
-            if name not in recursive:
-                recursive[name] = {}
-                recursive[name] = expand(known[name], known, (name,))
-            return node
-        if name in known:
-            del node["$ref"]
-            return {**expand(known[name], known, (*inside, name)), **node}
-        return map_children(node, lambda child: expand(child, known, inside))
+        if name not in known:
+            return map_children(node, lambda child: expand(child, known, inside))
+        target = known[name]
+        del node["$ref"]
+        if target not in inside:
+            return {**expand(target, known, (*inside, target)), **node}
+        while targets.setdefault(name, target) != target:
+            name += "_"
+        if name not in recursive:
+            recursive[name] = {}
+            recursive[name] = expand(target, known, (target,))
+        return {"$ref": f"#/$defs/{name}", **node}
 
     expanded = expand(schema, {}, ())
     return {**expanded, "$defs": recursive} if recursive else expanded

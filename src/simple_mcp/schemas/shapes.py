@@ -1,18 +1,18 @@
 """A type hint as a schema and a reader. Hints that msgspec would refuse or ignore are rewritten."""
 
-import dataclasses
 import types
 import typing
 from collections.abc import Callable
-from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, Required, get_args, get_origin
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, NotRequired, Required, get_args, get_origin
 
 import msgspec
 
-from ..wire.encoding import plain
+from ..wire.encoding import plain, pydantic_writer
 from ..wire.messages import JSON
 from . import portable
 from .coercion import Rule, compile_rule
+from .fields import NO_DEFAULT, Field, build, fields_of, is_record, needs_init, unalias, written_doc
 from .foreign import (
     Foreign,
     belongs_to_pydantic,
@@ -22,30 +22,31 @@ from .foreign import (
     through_pydantic,
 )
 from .metadata import read_metadata
-from .validation import Schema, compile_schema
+from .validation import Schema, compile_schema, join_locations
+
+__all__ = ["UNIONS", "Field", "Shape"]
 
 UNIONS = (typing.Union, types.UnionType)
 Decode = Callable[[bytes], Any]
-NO_DEFAULT: Any = dataclasses.MISSING
-
-
-class Field(NamedTuple):
-    hint: Any
-    required: bool
-    default: Any = NO_DEFAULT
 
 
 class Shape:
-    """Raises TypeError if the hint has no schema. `read` and `check` raise ValueError."""
+    """Raises TypeError if the hint has no schema. `read` and `check_json` raise ValueError."""
 
     def __init__(self, hint: Any, *, output: bool = False) -> None:
         self._output = output
-        self._inside: set[type] = set()
+        # The classes being rewritten, and each mention of one from within itself.
+        self._open: dict[Any, Foreign] = {}
+        self._loops: list[Any] = []
         self._rewrites = 0
         # Whether converting to the type is a true and harmless check of output.
         self._native = True
-        self.type = self._record(hint) if isinstance(hint, dict) else self._rewrite(hint)
-        self.schema = self._schema_of(self.type)
+        if isinstance(hint, dict):
+            self.type = self._record(hint)
+            self.schema = portable.inline(self._record_schema(self.type, hint))
+        else:
+            self.type = self._rewrite(hint)
+            self.schema = portable.inline(self._schema_of(self.type))
         if not output:
             self.schema = portable.explicit(self.schema)
         self._reader: tuple[Rule, Schema | None, Decode] | None = None
@@ -66,19 +67,22 @@ class Shape:
         value = rule.apply(value)
         if guard:
             guard.check(value)
-        return decode(msgspec.json.encode(value))
+        try:
+            return decode(msgspec.json.encode(value))
+        except msgspec.ValidationError as error:
+            raise ValueError(join_locations(str(error))) from error
 
-    def dump(self, value: Any) -> Any:
-        """Let pydantic write a type of its own, with its aliases and computed fields."""
-        if isinstance(self.type, Foreign) and self.type.adapter:
-            return self.type.adapter.dump_python(value, mode="json", by_alias=True, warnings=False)
-        return value
+    @cached_property
+    def dump(self) -> Callable[[Any], Any]:
+        """Lets pydantic write a type of its own, with its aliases and computed fields."""
+        hint = self.type.pydantic_hint if isinstance(self.type, Foreign) else None
+        return pydantic_writer(hint) if hint else lambda value: value
 
-    def check(self, data: Any, encoded: bytes) -> None:
+    def check_json(self, encoded: bytes) -> None:
         if self._native:
             self._decode(encoded)
         else:
-            self._validator.check(data)
+            self._validator.check_json(encoded)
 
     @cached_property
     def _decode(self) -> Decode:
@@ -97,37 +101,48 @@ class Shape:
 
     def _schema_of(self, hint: Any) -> JSON:
         def foreign_schema(cls: type) -> JSON:
-            self._native = False
+            foreign = foreign_for(cls)
+            self._native &= foreign.pydantic_hint is None
             # msgspec takes an empty schema for none at all.
-            return foreign_for(cls).schema(self._output) or {"$defs": {}}
+            return foreign.schema(self._output) or {"$defs": {}}
 
-        return portable.inline(msgspec.json.schema(hint, schema_hook=foreign_schema))
+        return msgspec.json.schema(hint, schema_hook=foreign_schema)
+
+    def _record_schema(self, record: Any, fields: dict[str, Field]) -> JSON:
+        """With the fields as they were written: msgspec sorts those of a TypedDict."""
+        schema = self._schema_of(record)
+        own = schema["$defs"][schema["$ref"].removeprefix("#/$defs/")]
+        own["properties"] = {name: own["properties"][name] for name in fields}
+        return schema
 
     def _rewrite(self, hint: Any) -> Any:
+        hint = unalias(hint)
         origin, args = get_origin(hint), get_args(hint)
         if origin is Annotated:
             return self._annotated(hint)
-        if origin is None and belongs_to_pydantic(hint):
-            return foreign_for(hint)
-        if dataclasses.is_dataclass(hint) or hasattr(hint, "__required_keys__"):
-            return hint if origin else self._class(hint)
-        if isinstance(hint, type) and issubclass(hint, msgspec.Struct):
+        if belongs_to_pydantic(origin or hint):
+            self._rewrites += 1
+            return through_pydantic(hint) if origin else foreign_for(hint)
+        if is_record(origin or hint):
             return self._class(hint)
         if origin is None or origin is Literal or not args:
             return hint
         parts = tuple(self._rewrite(arg) for arg in args)
         others = [part for part in parts if part not in (str, ..., types.NoneType)]
-        if others and all(isinstance(part, Foreign) and part.adapter for part in others):
+        if others and all(isinstance(part, Foreign) and part.pydantic_hint for part in others):
             return through_pydantic(hint)  # One call for the whole, not one for each item.
-        return self._union(parts) if origin in UNIONS else origin[parts]
+        if origin in UNIONS:
+            return self._union(parts)
+        return origin[parts if len(parts) > 1 else parts[0]]
 
     def _annotated(self, hint: Any) -> Any:
         base, *metadata = get_args(hint)
+        base = unalias(base)
         notes, constraints = read_metadata(metadata)
         if constraints is None or (constraints and belongs_to_pydantic(base)):
             self._rewrites += 1
             return Annotated[(through_pydantic(hint), *notes)] if notes else through_pydantic(hint)
-        if not all(isinstance(item, (msgspec.Meta, str)) for item in metadata):
+        if not all(isinstance(item, msgspec.Meta) for item in metadata):
             self._rewrites += 1
         members = get_args(base) if get_origin(base) in UNIONS else (base,)
         try:
@@ -143,7 +158,8 @@ class Shape:
             return self._rewrite(hint)
         rewritten = self._rewrite(hint)
         if isinstance(rewritten, Foreign) and get_origin(hint) in (list, set, tuple, dict):
-            rewritten = hint  # The constraint is on the container, so msgspec must see that.
+            # The constraint is on the container, so msgspec must see that.
+            rewritten = get_origin(hint)[tuple(map(self._rewrite, get_args(hint)))]
         constrained = Annotated[(rewritten, *constraints)]  # type: ignore[valid-type]
         msgspec.json.Decoder(constrained)
         return constrained
@@ -156,27 +172,40 @@ class Shape:
             if len(members) == 1:
                 raise
             self._rewrites += 1
-            return _first_that_fits([Shape(member, output=self._output) for member in members])
+            self._native = False
+            schema = {"anyOf": [self._schema_of(member) for member in members]}
+            return stand_in(lambda output: schema, _nested(_best_fit(members)))
         return union
 
-    def _class(self, cls: Any) -> Any:
+    def _class(self, hint: Any) -> Any:
         """A record class, or if its fields need rewriting, a stand-in that builds it."""
+        cls = get_origin(hint) or hint
         self._native &= not hasattr(cls, "__post_init__")
-        if cls in self._inside or getattr(cls, "__parameters__", None):
-            return cls
-        self._inside.add(cls)
-        before = self._rewrites
-        record = self._record(_fields_of(cls, self._output), cls.__name__)
-        self._inside.remove(cls)
-        if self._rewrites == before:
-            return cls
-        if issubclass(cls, msgspec.Struct):
-            msgspec.json.Decoder(cls)
-            raise TypeError(f"the Struct {cls.__name__} takes constraints as msgspec.Meta only")
-        schema = self._schema_of(record)
-        decode = _decoder(record)
-        build = _nested(lambda data: cls(**decode(msgspec.json.encode(data))))
-        return stand_in(lambda output: schema, build)
+        if hint in self._open:
+            self._loops.append(hint)
+            return self._open[hint]
+        # Within itself it is a reference to its record, which msgspec defines by that name.
+        foreign = self._open[hint] = Foreign(cls.__name__, (), {})
+        foreign.schema = lambda output: {"$ref": f"#/$defs/{cls.__name__}"}
+        before = self._rewrites, len(self._loops)
+        fields = fields_of(hint, self._output)
+        record = self._record(fields, cls.__name__)
+        del self._open[hint]
+        self._rewrites += not self._output and needs_init(cls)
+        self._loops = [other for other in self._loops if other != hint]
+        if (self._rewrites, len(self._loops)) == before:
+            return hint
+        if issubclass(cls, msgspec.Struct) and cls.__struct_config__.array_like:
+            raise TypeError(f"the array_like Struct {cls.__name__} takes msgspec's own hints only")
+        record.__doc__ = written_doc(cls)
+        schema, decode = self._record_schema(record, fields), _decoder(record)
+
+        def read(data: Any) -> Any:
+            values = decode(msgspec.json.encode(data))
+            return values if self._output else build(cls, fields, values)
+
+        foreign.schema, foreign.read = lambda output: schema, _nested(read)
+        return foreign
 
     def _record(self, fields: dict[str, Field], name: str = "Arguments") -> Any:
         hints = {}
@@ -203,39 +232,25 @@ def _nested(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return located
 
 
-def _first_that_fits(shapes: list[Shape]) -> Foreign:
+def _best_fit(members: tuple[Any, ...]) -> Callable[[Any], Any]:
+    @cache  # Not before the first read: a recursive member is not yet complete.
+    def alternatives() -> list[Shape]:
+        return [Shape(member) for member in members]
+
     def read(value: Any) -> Any:
+        shapes = alternatives()
+        distances = [shape.rule.distance(value) for shape in shapes]
         errors = []
-        for shape in sorted(shapes, key=lambda shape: shape.rule.distance(value)):
+        for shape, distance in zip(shapes, distances, strict=True):
             try:
-                return shape.read(value)
+                # To try the others too would take exponential time on a recursive type.
+                if distance == min(distances):
+                    return shape.read(value)
             except ValueError as error:
                 errors.append(error)
         raise errors[0]
 
-    return stand_in(lambda output: {"anyOf": [shape.schema for shape in shapes]}, _nested(read))
-
-
-def _fields_of(cls: Any, output: bool) -> dict[str, Field]:
-    hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
-    if dataclasses.is_dataclass(cls):
-        return {
-            field.name: Field(
-                hints[field.name],
-                field.default is NO_DEFAULT and field.default_factory is NO_DEFAULT,
-                field.default,
-            )
-            for field in dataclasses.fields(cls)
-            if field.init or output
-        }
-    fields = {}
-    for name, hint in hints.items():
-        required = name in getattr(cls, "__required_keys__", ())
-        if get_origin(hint) in (Required, NotRequired):
-            required, hint = get_origin(hint) is Required, get_args(hint)[0]
-        if get_origin(hint) is not typing.ClassVar:
-            fields[name] = Field(hint, required)
-    return fields
+    return read
 
 
 def _as_default(default: Any) -> JSON | None:

@@ -13,7 +13,7 @@ BACKTRACK_LIMIT = 10_000
 
 
 class Schema:
-    """A schema that is published as it is. `check` and `read` raise ValueError."""
+    """A schema that is published as it is. Its methods raise ValueError."""
 
     def __init__(self, schema: JSON) -> None:
         import jsonschema_rs
@@ -31,10 +31,13 @@ class Schema:
             raise ValueError(f"The JSON Schema is not valid: {cause}") from error
         self.rule = compile_rule(schema, fill=False)
 
-    def check(self, value: Any, encoded: bytes = b"") -> None:
+    def check(self, value: Any) -> None:
         if not self._validator.is_valid(value):
             error = next(iter(self._validator.iter_errors(value)))
             raise ValueError(f"{error.message[:500]}{location(error.instance_path)}")
+
+    def check_json(self, encoded: bytes) -> None:
+        self.check(msgspec.json.decode(encoded))
 
     def read(self, value: Any) -> Any:
         value = self.rule.apply(value)
@@ -56,3 +59,10 @@ def location(path: Any) -> str:
     """A place in a value, written as msgspec writes it."""
     steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path)
     return f" - at `${steps}`" if steps else ""
+
+
+def join_locations(message: str) -> str:
+    """Each reader on the way out has added its own part of the place."""
+    problem, *places = message.split(" - at `$")
+    steps = "".join(place.removesuffix("`") for place in reversed(places))
+    return f"{problem} - at `${steps}`" if places else problem

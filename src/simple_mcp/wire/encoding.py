@@ -3,14 +3,15 @@
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from functools import lru_cache
 from typing import Any, overload
 
 import msgspec
 
 from .errors import ToolError
 from .messages import JSON
-from .sources import CHUNK_SIZE, Source
-from .streams import SURROGATE, Blob, Stream, Text, utf8
+from .sources import CHUNK_SIZE, Source, adopt
+from .streams import Blob, Stream, utf8
 
 # Stands in for a stream while the rest is encoded: valid JSON never holds a NUL.
 GAP = b"\0"
@@ -40,13 +41,38 @@ def simplify(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "__pydantic_serializer__"):
-        return value.__pydantic_serializer__.to_python(value, mode="json", by_alias=True)
+        return _class_writer(type(value))(value)
     if isinstance(value, Mapping):
         return dict(value)
     for builtin in (str, int, float):
         if isinstance(value, builtin):
-            return builtin(value)
+            return str.__str__(value) if builtin is str else builtin(value)
     raise ToolError(f"Cannot send a value of type {type(value).__name__}")
+
+
+def pydantic_writer(hint: Any) -> Callable[[Any], Any]:
+    """Gives a value as pydantic writes it for JSON, but with its streams and NaN left in place."""
+    from pydantic import TypeAdapter
+
+    # In a list, since a model itself takes no settings from outside.
+    config: Any = {**getattr(hint, "model_config", {}), "ser_json_inf_nan": "constants"}
+    dump = TypeAdapter(list[hint], config=config).dump_python
+
+    def write(value: Any) -> Any:
+        unknown: dict[str, Any] = {}
+
+        def leave_mark(item: Any) -> str:
+            mark = f"\0{id(item)}"
+            unknown[mark] = item
+            return mark
+
+        (data,) = dump([value], mode="json", by_alias=True, warnings=False, fallback=leave_mark)
+        return _map_strings(data, lambda text: unknown.get(text, text)) if unknown else data
+
+    return write
+
+
+_class_writer: Callable[[type], Callable[[Any], Any]] = lru_cache(maxsize=1024)(pydantic_writer)
 
 
 def _inline(value: Any) -> Any:
@@ -61,7 +87,7 @@ def _inline(value: Any) -> Any:
 def dumps(value: Any, hook: Callable[[Any], Any] = simplify) -> bytes:
     try:
         data = msgspec.json.encode(value, enc_hook=hook)
-    except UnicodeEncodeError:
+    except (UnicodeEncodeError, TypeError):  # A key that JSON lacks is for `plain` to refuse.
         data = msgspec.json.encode(_without_surrogates(plain(value)), enc_hook=hook)
     if not data.isascii():
         for raw, escaped in LINE_BREAKS:
@@ -76,8 +102,13 @@ def plain(value: JSON) -> JSON: ...
 def plain(value: object) -> Any: ...
 def plain(value: object) -> Any:
     """A deep copy of `value` in built-in types, with its streams left in place."""
-    kept: Any = (Text, Blob, *Text.__subclasses__(), *Blob.__subclasses__(), msgspec.Raw)
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=simplify, builtin_types=kept)
+    kept: Any = (*Stream.kinds, msgspec.Raw)
+    try:
+        return msgspec.to_builtins(value, str_keys=True, enc_hook=simplify, builtin_types=kept)
+    except TypeError as error:
+        if "keys are supported" not in str(error):  # Not msgspec's, so it may hold anything.
+            raise
+        raise ToolError("Cannot send a dict whose keys are not strings or numbers") from error
 
 
 def encode(message: Any, prefix: bytes = b"", suffix: bytes = b"") -> "bytes | Flow":
@@ -109,6 +140,7 @@ class Flow:
             message["result"] = message.pop("result") | last
         self._parts = dumps(message, self._leave_gap).split(GAP)
         self._parts[0] = prefix + self._parts[0]
+        adopt(stream.source for stream in self.streams if isinstance(stream.source, Source))
 
     def _leave_gap(self, stream: Stream) -> msgspec.Raw:
         self.streams.append(stream)
@@ -160,12 +192,16 @@ async def _base64(stream: Any) -> AsyncGenerator[bytes, None]:
 
 
 def _without_surrogates(value: Any) -> Any:
+    return _map_strings(value, lambda text: text if text.isascii() else utf8(text).decode())
+
+
+def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(value, str):
-        return value if value.isascii() else SURROGATE.sub("\ufffd", value)
+        return change(value)
     if isinstance(value, dict):
-        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
+        return {change(key): _map_strings(item, change) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_without_surrogates(item) for item in value]
+        return [_map_strings(item, change) for item in value]
     return value
 
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import inspect
-import threading
+import io
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextvars import Context, ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 from . import threads
@@ -21,6 +22,7 @@ LINGER_SECONDS = 0.002
 CLEANUP_SECONDS = 1
 
 Chunk = str | bytes
+_END = object()
 
 # The sources made during the current request, which closes them whether or not it sends them.
 request_sources: ContextVar[list["Source"]] = ContextVar("request_sources")
@@ -32,15 +34,17 @@ class Source:
     def __init__(self, origin: Any) -> None:
         # It has given a chunk, and is not yet read to its end or closed.
         self.flowing = False
-        self._origin = origin
+        self._origin = self._iterator = origin
         self._is_async = hasattr(origin, "__aiter__") or inspect.iscoroutinefunction(
             getattr(origin, "read", None)
         )
         # What a plain function opened may work only on its thread, as sqlite3 does.
-        self._worker = None if self._is_async else threads.hold_current()
+        anywhere = self._is_async or isinstance(origin, io.IOBase)
+        self._worker = None if anywhere else threads.hold_current()
         self._chunks: deque[Chunk] = deque()
         self._size = 0
-        self._room = asyncio.Event() if self._is_async else threading.Event()
+        # Set while the reader has filled a batch, and waits for that to be taken.
+        self._go_on: Callable[[], None] | None = None
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._error: BaseException | None = None
@@ -74,7 +78,7 @@ class Source:
                     timer.cancel()
                     await self.peek()
                 batch = [self._chunks.popleft() for _ in range(len(self._chunks))]
-                self._room.set()
+                self._resume()
                 yield batch
         finally:
             await close_all([self])
@@ -86,7 +90,7 @@ class Source:
             if self._started and not self._closed.done():
                 self._error = RuntimeError("The stream was closed before its end")
             self._start()
-            self._room.set()
+            self._resume()
             if self._task and self._reading:
                 self._task.cancel()
         return self._closed
@@ -96,31 +100,42 @@ class Source:
             return
         self._started = True
         self._closed = asyncio.get_running_loop().create_future()
-        if isinstance(self._room, asyncio.Event):
-            self._task = asyncio.create_task(self._read_async(self._room))
+        if self._is_async:
+            self._task = asyncio.create_task(self._read_async())
         else:
-            (self._worker or threads.hold_any()).submit(self._read_blocking, self._room)
+            # A job for each batch, so that sources which share a thread take turns on it.
+            self._submit(self._worker or threads.hold_any(), copy_context())
 
-    def _read_blocking(self, room: threading.Event) -> None:
-        chunks = origin = self._origin
+    def _submit(self, worker: threads.Worker, context: Context) -> None:
+        go_on = partial(self._submit, worker, context)
+        worker.submit(context, self._read_blocking, go_on)
+
+    def _pause(self, go_on: Callable[[], None]) -> None:
+        self._go_on = go_on
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._go_on and (self._stopped or not self._chunks):
+            go_on, self._go_on, self._size = self._go_on, None, 0
+            go_on()
+
+    def _read_blocking(self, go_on: Callable[[], None]) -> None:
+        origin, loop = self._origin, self._closed.get_loop()
         try:
-            if not self._stopped:
-                chunks = _file_chunks(origin) if hasattr(origin, "read") else iter(origin)
-                for chunk in chunks:
-                    if self._add(chunk):
-                        while self._chunks and not self._stopped:
-                            room.wait()
-                            room.clear()
-                        self._size = 0
-                    if self._stopped:
-                        break
+            if not (self._stopped or self._reading):
+                self._reading = True
+                self._iterator = _file_chunks(origin) if hasattr(origin, "read") else iter(origin)
+            while not self._stopped and (chunk := next(self._iterator, _END)) is not _END:
+                if self._add(chunk):
+                    threads.hold_current()
+                    return threads.call_on(loop, self._pause, go_on)
         except BaseException as error:
             self._error = error
-        for resource in _distinct(chunks, origin):
+        for resource in _distinct(self._iterator, origin):
             self._close(resource, "close")
-        threads.call_on(self._closed.get_loop(), self._finish)
+        return threads.call_on(loop, self._finish)
 
-    async def _read_async(self, room: asyncio.Event) -> None:
+    async def _read_async(self) -> None:
         chunks = origin = self._origin
         try:
             if not self._stopped:
@@ -128,9 +143,9 @@ class Source:
                 chunks = _async_file_chunks(origin) if hasattr(origin, "read") else aiter(origin)
                 async for chunk in chunks:
                     if self._add(chunk):
-                        room.clear()
+                        room = asyncio.Event()
+                        self._pause(room.set)
                         await room.wait()
-                        self._size = 0
                     if self._stopped:
                         break
         except BaseException as error:
@@ -141,7 +156,7 @@ class Source:
             try:
                 if inspect.isawaitable(closing):
                     await closing
-            except Exception as error:
+            except BaseException as error:
                 self._failed_to_close(error)
         self._finish()
 
@@ -176,6 +191,12 @@ class Source:
         self._news.set()
 
 
+def adopt(sources: Iterable[Source]) -> None:
+    """Have the current request close these too, wherever they were made."""
+    owned = request_sources.get([])
+    owned += set(sources).difference(owned)
+
+
 async def close_all(sources: list[Source]) -> None:
     closing = [closed for source in sources if not (closed := source.stop()).done()]
     sources.clear()
@@ -188,7 +209,8 @@ def _distinct(iterator: Any, origin: Any) -> list[Any]:
 
 
 def _file_chunks(file: Any) -> Iterable[Chunk]:
-    read = getattr(file, "read1", file.read)  # `read` would wait for a pipe to fill the chunk.
+    # A buffer's `read` would wait for a pipe to fill the chunk.
+    read = file.read1 if isinstance(file, io.BufferedIOBase) else file.read
     while chunk := read(CHUNK_SIZE):
         yield chunk
 

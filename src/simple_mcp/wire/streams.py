@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
 from contextlib import aclosing
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from .sources import CHUNK_SIZE, Chunk, Source, close_all
 
@@ -28,6 +28,12 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 class Stream:
     """Content from a source. A `str` is the content itself, and a `Path` names a file."""
+
+    # Every subclass, since msgspec matches a type that it is to leave alone exactly.
+    kinds: ClassVar[list[type]] = []
+
+    def __init_subclass__(cls) -> None:
+        Stream.kinds.append(cls)
 
     def __init__(
         self, source: Origin, mime_type: str | None = None, *, uri: str | None = None

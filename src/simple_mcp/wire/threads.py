@@ -34,8 +34,8 @@ class Worker(threading.Thread):
         self.holds = 0
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
-    def submit(self, job: Callable[..., None], *args: Any) -> None:
-        self._jobs.put(partial(contextvars.copy_context().run, job, *args))
+    def submit(self, context: contextvars.Context, job: Callable[..., None], *args: Any) -> None:
+        self._jobs.put(partial(context.run, job, *args))
 
     def run(self) -> None:
         while True:
@@ -66,7 +66,8 @@ def hold_any() -> Worker:
 def hold_current() -> Worker | None:
     """Keep this thread, if it is one of ours, for a later job that must run on it."""
     worker = threading.current_thread()
-    if not isinstance(worker, Worker):
+    # An event loop that a job runs on it would wait for the later job forever.
+    if not isinstance(worker, Worker) or asyncio._get_running_loop():
         return None
     worker.holds += 1
     return worker
@@ -88,7 +89,7 @@ async def run(function: Callable[..., T], *args: Any) -> T:
     """Call `function` on a thread. If the wait is cancelled, the thread finishes alone."""
     outcome: asyncio.Future[tuple[T, BaseException | None]]
     outcome = asyncio.get_running_loop().create_future()
-    hold_any().submit(_report, outcome, function, args)
+    hold_any().submit(contextvars.copy_context(), _report, outcome, function, args)
     value, error = await outcome
     if error is not None:
         raise error
