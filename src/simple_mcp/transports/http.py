@@ -241,6 +241,6 @@ class HttpTransport(Transport):
 def _too_large(start: bytes, limit: int) -> MCPError:
     """With the id if the body's start shows it, or the official Python client hides the cause."""
     error = MCPError(INVALID_REQUEST, f"The body is {over('message_size', limit)}", status=413)
-    for refusal in Decoder(limit=0).feed(start):
+    for refusal in Decoder(limit=len(start) - 1).feed(start):
         error.request_id = refusal.request_id
     return error
