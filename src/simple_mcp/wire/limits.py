@@ -15,7 +15,8 @@ class Limits:
 
     calls_per_connection: int = 128
     calls: int = 1024
-    questions: int = 1024
+    # Below `calls`, since a handshake call keeps its place while it waits for an answer.
+    questions: int = 512
     rounds: int = 16
     listeners: int = 10_000
     subscriptions: int = 256
