@@ -1,0 +1,130 @@
+"""Redis, three nodes and a round-robin nginx on loopback: `python cluster.py [PORT]`.
+
+It needs `redis-server`, `nginx` and the `redis` extra. Ctrl-C stops them all.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+# How long nginx gets to pass on the requests that it took just before a reload.
+DRAIN_SECONDS = 0.5
+
+
+class Program:
+    """A process that listens on a port, and can be stopped and started again."""
+
+    def __init__(self, port: int, command: list[object], directory: Path, **env: str) -> None:
+        self.port = port
+        self.log = directory / f"{port}.log"
+        self._command = [str(part) for part in command]
+        self._env = {**os.environ, **env}
+        self._env["PATH"] += ":/usr/sbin"  # Where Debian keeps nginx.
+
+    def start(self) -> None:
+        if self._listens():
+            raise RuntimeError(f"Port {self.port} is taken")
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self._command, env=self._env, stdout=log, stderr=log)
+        self.wait_until(self._listens)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
+        self.process.send_signal(how)
+        self.process.wait()
+
+    def wait_until(self, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + 30
+        while not ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop(signal.SIGKILL)
+                raise RuntimeError(f"{self._command[0]} failed:\n{self.log.read_text()}")
+            time.sleep(0.02)
+
+    def _listens(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Redis(Program):
+    def __init__(self, directory: Path) -> None:
+        port = free_port()
+        self.url = f"redis://127.0.0.1:{port}"
+        # With its append-only file, sessions keep their subscriptions over a restart.
+        options = ["--bind", "127.0.0.1", "--port", port, "--dir", directory, "--appendonly", "yes"]
+        super().__init__(port, ["redis-server", *options], directory)
+
+
+class Nginx(Program):
+    def __init__(self, directory: Path, port: int, nodes: list[Program]) -> None:
+        self.url = f"http://127.0.0.1:{port}/mcp"
+        self._upstream = directory / "nodes.conf"
+        self._write_upstream(nodes)
+        (directory / "listen.conf").write_text(f"listen 127.0.0.1:{port};\n")
+        config = shutil.copy(HERE / "nginx.conf", directory)
+        super().__init__(port, ["nginx", "-e", "stderr", "-p", directory, "-c", config], directory)
+
+    def route(self, nodes: list[Program]) -> None:
+        """Send new requests to these nodes only."""
+        before = self._reloads()
+        self._write_upstream(nodes)
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_until(lambda: self._reloads() > before)
+
+    def _reloads(self) -> int:
+        return self.log.read_text().count("gracefully shutting down")
+
+    def _write_upstream(self, nodes: list[Program]) -> None:
+        self._upstream.write_text("".join(f"server 127.0.0.1:{node.port};\n" for node in nodes))
+
+
+class Cluster:
+    def __init__(self, directory: Path, app: Path, port: int) -> None:
+        self.redis = Redis(directory)
+        shared = {"SIMPLE_MCP_BUS": self.redis.url, "SIMPLE_MCP_SECRET": secrets.token_hex()}
+        self.nodes = [
+            Program(own, [sys.executable, app, own], directory, **shared)
+            for own in (free_port() for _ in range(3))
+        ]
+        self.nginx = Nginx(directory, port or free_port(), self.nodes)
+        self.url = self.nginx.url
+
+    def restart(self, node: Program) -> None:
+        """Restart a node and fail no call: it leaves the upstream before its SIGTERM."""
+        self.nginx.route([other for other in self.nodes if other is not node])
+        time.sleep(DRAIN_SECONDS)
+        node.stop()
+        node.start()
+        self.nginx.route(self.nodes)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(app: Path = HERE / "node.py", port: int = 0) -> Iterator[Cluster]:
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
+        cluster = Cluster(Path(directory), app, port)
+        for program in (cluster.redis, *cluster.nodes, cluster.nginx):
+            program.start()
+            stack.callback(program.stop)
+        yield cluster
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    port = int(sys.argv[1]) if len(sys.argv) > 1 else 8000
+    with contextlib.suppress(KeyboardInterrupt), running(port=port) as cluster:
+        print(f"Serving {cluster.url} with the bus at {cluster.redis.url}", file=sys.stderr)
+        signal.pause()
