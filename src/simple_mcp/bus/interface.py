@@ -57,11 +57,11 @@ class Bus(ABC):
         for mailbox in tuple(self.listeners.get(channel, ())):
             mailbox.put(channel, message)
 
-    def drop_listeners(self) -> None:
-        """End every listener, since messages may have been lost."""
+    def drop_listeners(self, cause: str = "The connection to the bus broke") -> None:
+        """End every listener with an error, since its messages may be lost."""
         for mailboxes in tuple(self.listeners.values()):
             for mailbox in tuple(mailboxes):
-                mailbox.close(BusError("The connection to the bus broke"))
+                mailbox.close(BusError(cause))
 
     @staticmethod
     def full(limit: str, limits: Limits) -> MCPError:

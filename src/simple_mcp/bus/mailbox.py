@@ -23,7 +23,7 @@ class Mailbox:
         self._closed = False
 
     def put(self, channel: str, message: JSON) -> None:
-        if self._loop is not asyncio.get_running_loop():
+        if self._loop is not asyncio._get_running_loop():
             return threads.call_on(self._loop, self.put, channel, message)
         kept = self._sieve(channel, message) if self._sieve else message
         if kept is None or self._closed:

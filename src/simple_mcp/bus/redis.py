@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Awaitable
+from concurrent.futures import Future
 from typing import Any
 
 import msgspec
@@ -75,7 +77,7 @@ class RedisBus(Bus):
     async def watch(self, channels: tuple[str, ...]) -> None:
         if self._subscriber is None or self._subscriber.ended:
             self._subscriber = Subscriber(self, self._client())
-        if not await self._subscriber.update(channels):
+        if not await asyncio.wrap_future(self._subscriber.update(channels)):
             raise BusError
 
     def unwatch(self, channel: str) -> None:
@@ -100,6 +102,8 @@ class RedisBus(Bus):
                 protocol=2,
                 decode_responses=True,
                 encoding_errors="replace",
+                # We have deadlines. On Python 3.11, redis-py's own can swallow a cancellation.
+                socket_timeout=None,
                 # A retry could publish twice, and would reconnect a subscriber in silence.
                 retry=Retry(NoBackoff(), 0),
             )
@@ -120,20 +124,24 @@ class Subscriber:
     """Keeps one connection subscribed to the channels with local listeners, until it breaks."""
 
     def __init__(self, bus: RedisBus, client: Any) -> None:
-        self.ended = False
+        self._ended = False
         self._bus = bus
-        self._changed: set[str] = set()
-        self._waiters: list[asyncio.Future[bool]] = []
+        self._updates: deque[tuple[tuple[str, ...], Future[bool]]] = deque()
         self._wake = asyncio.Event()
         self._pong = asyncio.Event()
         self._task = asyncio.create_task(self._run(client.pubsub()))
 
-    def update(self, channels: tuple[str, ...]) -> asyncio.Future[bool]:
-        """Bring these channels in line with the listeners. The future tells if Redis agreed."""
-        self._changed.update(channels)
-        self._waiters.append(self._task.get_loop().create_future())
-        self._wake.set()
-        return self._waiters[-1]
+    @property
+    def ended(self) -> bool:
+        return self._ended or self._task.get_loop().is_closed()
+
+    def update(self, channels: tuple[str, ...]) -> Future[bool]:
+        """From any thread, match these channels to the listeners, and tell if Redis agreed."""
+        agreed: Future[bool] = Future()
+        agreed.set_running_or_notify_cancel()  # So that a waiter that leaves can't cancel it.
+        self._updates.append((channels, agreed))
+        threads.call_on(self._task.get_loop(), self._wake.set)
+        return agreed
 
     async def _run(self, pubsub: Any) -> None:
         try:
@@ -145,9 +153,8 @@ class Subscriber:
         except Exception as error:
             logger.warning("The bus connection failed: %r", error)
         finally:
-            self.ended = True
-            for waiter in self._waiters:
-                threads.settle(waiter, False)
+            self._ended = True
+            self._settle(len(self._updates), False)
             self._bus.drop_listeners()
             await pubsub.aclose()
 
@@ -158,18 +165,24 @@ class Subscriber:
                     await self._wake.wait()
             self._wake.clear()
             self._pong.clear()
-            changed, self._changed, served = self._changed, set(), len(self._waiters)
+            updates = self._updates.copy()
+            changed = {channel for channels, _ in updates for channel in channels}
             wanted = {channel for channel in changed if channel in self._bus.listeners}
-            for command, channels in (("subscribe", wanted), ("unsubscribe", changed - wanted)):
-                if channels:
-                    await getattr(pubsub, command)(*(self._bus.prefix + name for name in channels))
-            # Redis answers in order, so the pong confirms those, and finds a half-open line.
-            await pubsub.ping("confirm")
             async with asyncio.timeout(PING_SECONDS):
+                for send, names in (
+                    (pubsub.subscribe, wanted),
+                    (pubsub.unsubscribe, changed - wanted),
+                ):
+                    if names:
+                        await send(*(self._bus.prefix + name for name in names))
+                # Redis answers in order, so the pong confirms those, and finds a half-open line.
+                await pubsub.ping("confirm")
                 await self._pong.wait()
-            for waiter in self._waiters[:served]:
-                threads.settle(waiter, True)
-            del self._waiters[:served]
+            self._settle(len(updates), True)
+
+    def _settle(self, count: int, agreed: bool) -> None:
+        for _ in range(count):
+            self._updates.popleft()[1].set_result(agreed)
 
     async def _read(self, pubsub: Any) -> None:
         while True:
