@@ -13,6 +13,7 @@ from ..codecs import resolve
 from ..wire.calls import Call, Link, User
 from ..wire.errors import MISSING_CAPABILITY, MCPError, ToolError, logger
 from ..wire.messages import JSON, LOG_LEVELS, camel_case, log_level, notification, present
+from ..wire.sources import request_sources
 from .content import prompt_messages
 from .questions import Answer, Choice, Questions, Root, Roots, Sample, form_for
 
@@ -168,9 +169,11 @@ class Context(Call):
         self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
     ) -> Sample:
         """Ask the client's model. `options` are the protocol's, such as `system_prompt`."""
-        self._require("sampling", "tools" if options.get("tools") else None)
         params = camel_case(options) | {"maxTokens": max_tokens}
         params = await resolve({"messages": prompt_messages(messages), **params})
+        self._require(
+            "sampling", "tools" if params.get("tools") or "toolChoice" in params else None
+        )
         return self.open_questions().ask("sampling/createMessage", params, key, Sample)
 
     async def list_roots(self, *, key: str | None = None) -> list[Root]:
@@ -188,6 +191,12 @@ class Context(Call):
                 "Only a tool, resource or prompt may ask the client, and only before its result "
                 "has begun to flow"
             )
+        # `gather` leaves its other tasks running. A user's own thread belongs to no run.
+        if (
+            request_sources.get(None) is self.sources
+            and self.open_questions().is_from_earlier_run()
+        ):
+            raise ToolError("The run that started this task has ended")
         declared = self.peer.capabilities.get(capability)
         if capability == "elicitation" and declared == {}:
             declared = {"form": {}}
@@ -202,11 +211,11 @@ class Context(Call):
         if self.link.settings is not None:
             self.level = self.link.settings.get(LEVEL)
         elif self.session_id and not self._level_read:
-            self._level_read = True
             try:
                 self.level = (await self.hub.bus.load(self.session_id, self.hub.limits)).get(LEVEL)
             except MCPError:  # The bus has logged why. A call must not fail for want of it.
                 self.level = None
+            self._level_read = True
         return self.level or "info"
 
     async def _notify(self, message: JSON, *, asked: bool) -> None:

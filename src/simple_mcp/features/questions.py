@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Generic, Literal, TypeVar
 
@@ -14,6 +15,9 @@ from ..wire.errors import INVALID_PARAMS, MCPError, ToolError, excerpt
 from ..wire.messages import JSON, present
 
 T = TypeVar("T")
+
+# Tasks and threads inherit it from the run that started them. A first run sets none.
+_current_run: ContextVar[object] = ContextVar("current_run")
 
 
 class Unanswered(BaseException):
@@ -72,9 +76,15 @@ class Questions:
         self.offered_for: list[str] | None = None
         self.pending: dict[str, JSON] = {}
         self._asked: Counter[str] = Counter()
+        self._run: object = None
 
     def next_run(self) -> None:
-        self.pending, self._asked = {}, Counter()
+        self.pending, self._asked, self._run = {}, Counter(), object()
+        _current_run.set(self._run)
+
+    def is_from_earlier_run(self) -> bool:
+        """Whether the calling task or thread was started before the current run."""
+        return self._run is not None and _current_run.get(None) is not self._run
 
     def ask(self, method: str, params: JSON, key: str | None, reply: type[T]) -> T:
         question = {"method": method, "params": params}
@@ -108,16 +118,19 @@ class Form:
     def __init__(self, schema: Any) -> None:
         self._reader: Any = compile_schema(schema) if isinstance(schema, dict) else Shape(schema)
         self._wrapped = self._reader.published.get("type") != "object"
+        if isinstance(schema, dict):
+            if self._wrapped:
+                raise ToolError('The schema of an elicitation needs "type": "object"')
+            self.schema = schema
+            return
         if self._wrapped:
             self._reader = Shape({"value": Field(schema, required=True)})
-        self.schema = self._reader.published
-        if not isinstance(schema, dict):
-            fields = self.schema.get("properties", {})
-            required = self.schema.get("required")
-            self.schema = present(type="object", properties=fields, required=required)
-            for name, field in fields.items():
-                if not _is_flat(field):
-                    raise ToolError(f"An elicitation takes flat fields, not {excerpt(name)}")
+        fields = self._reader.published.get("properties", {})
+        required = self._reader.published.get("required")
+        self.schema = present(type="object", properties=fields, required=required)
+        for name, field in fields.items():
+            if not _is_flat(field):
+                raise ToolError(f"An elicitation takes flat fields, not {excerpt(name)}")
 
     def answer(self, choice: Choice) -> Answer[Any]:
         if choice.action != "accept":
@@ -140,5 +153,5 @@ def form_for(schema: Any) -> Form:
 
 def _is_flat(field: JSON) -> bool:
     if field.get("type") == "array":
-        return "enum" in field["items"]
+        return isinstance(field.get("items"), dict) and "enum" in field["items"]
     return field.get("type") in ("string", "number", "integer", "boolean")

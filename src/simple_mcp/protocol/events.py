@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from ..bus.hub import CHANGES, SETTINGS, Hub
@@ -25,9 +25,7 @@ class Events:
         self._can_read = can_read
         self._changes = changes
         self._by_session: dict[str, list[Subscription]] = {}
-        self.open: set[Subscription] = set()
-        # The event loop that is shutting down, and so keeps no listener.
-        self._closing: asyncio.AbstractEventLoop | None = None
+        self._open: set[Subscription] = set()
 
     async def emit(self, channel: str, message: JSON) -> None:
         """Hand a message to this process's listeners, as your subscriber does on every node."""
@@ -80,19 +78,19 @@ class Events:
     ) -> AsyncIterator[Subscription]:
         """A listen stream. It ends with its link, its token, its age, or the server."""
         limits, loop = self._hub.limits, asyncio.get_running_loop()
-        if len(self.open) >= limits.listeners:
+        if len(self._open) >= limits.listeners:
             raise unavailable(f"Listeners are {over('listeners', limits.listeners)}")
         subscription = Subscription(ctx, methods, settings, self._can_read)
         end = subscription.mailbox.close
         async with AsyncExitStack() as stack:
-            self.open.add(subscription)
-            stack.callback(self.open.discard, subscription)
+            self._open.add(subscription)
+            stack.callback(self._open.discard, subscription)
             stack.enter_context(ctx.link.park(end))
             if limits.listen_age:
                 stack.callback(loop.call_later(limits.listen_age, end).cancel)
             if ctx.user and ctx.user.expires_at is not None:
                 stack.callback(loop.call_later(ctx.user.expires_at - time.time(), end).cancel)
-            if self._closing is loop:
+            if self._hub.closing is loop:
                 end()
             listening = self._hub.bus.subscribe(subscription.mailbox, CHANGES, *channels)
             await stack.enter_async_context(listening)
@@ -102,15 +100,19 @@ class Events:
         """Send changes to a connection's handshake client, for as long as this runs."""
         assert link.settings is not None
         ctx, interrupted = self._listening_context(link), False
+
+        def can_read(ctx: Context, uri: str) -> Awaitable[object]:
+            ctx.peer = link.peer or ctx.peer  # `initialize` comes after this has begun.
+            return self._can_read(ctx, uri)
+
         while True:
-            subscription = Subscription(ctx, self._changes(), link.settings, self._can_read)
+            subscription = Subscription(ctx, self._changes(), link.settings, can_read)
             if interrupted:
                 subscription.assume_missed()
             try:
                 async with self._hub.bus.subscribe(subscription.mailbox, CHANGES):
                     async for message in subscription:
                         if link.peer:
-                            ctx.peer = link.peer
                             await link.notify(None, message)
             except Exception as error:
                 disclose(error, ctx.method, from_tool=False)
@@ -119,9 +121,11 @@ class Events:
 
     def set_closing(self, closing: bool) -> None:
         """At shutdown, end every listen stream in good order, and any that comes later."""
-        self._closing = asyncio.get_running_loop() if closing else None
-        for subscription in list(self.open) if closing else ():
-            subscription.mailbox.close()
+        self._hub.closing = None
+        if closing:
+            for subscription in list(self._open):
+                subscription.mailbox.close()
+            self._hub.begin_closing()
 
     def _listening_context(self, link: Link) -> Context:
         """What access rules see of a listener that is no request."""

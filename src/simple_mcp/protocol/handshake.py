@@ -79,7 +79,7 @@ class HandshakeEdge:
 
     async def _ask(self, ctx: Context, pending: dict[str, JSON]) -> JSON:
         if ctx.session_id:
-            self._hub.require_road("a question to a handshake client")
+            self._hub.require_answers()
         bus = self._hub.bus if ctx.session_id else self._local
         timeout = self._hub.limits.question_timeout
         open_ids = {os.urandom(16).hex(): identity for identity in pending}
