@@ -1,11 +1,23 @@
 """Arguments are read by their declared types, as real clients send them."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, TypeVar
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Final,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    NotRequired,
+    Required,
+    TypeVar,
+)
 from uuid import UUID
 
 import msgspec
@@ -22,7 +34,7 @@ from support.tools import (
     result_of,
     schema_of,
 )
-from typing_extensions import TypeAliasType, TypedDict
+from typing_extensions import ReadOnly, TypeAliasType, TypedDict
 
 T = TypeVar("T")
 Positive = Annotated[int, Field(gt=0)]
@@ -135,6 +147,21 @@ class Even(pydantic.BaseModel):
         return number
 
 
+@dataclass
+class Seeded:
+    kind: ClassVar[str] = "seeded"
+    total: Final[int]
+    seed: InitVar[int]
+
+    def __post_init__(self, seed):
+        self.total += seed
+
+
+class Filter(TypedDict, total=False):
+    low: Annotated[Required[int], "The least."]
+    high: ReadOnly[Positive]
+
+
 RECORDS = [Point, PointDict, PointStruct, PointModel, PointChecked]
 ID = "12345678-1234-5678-1234-567812345678"
 CONVERSIONS = [
@@ -195,6 +222,9 @@ CONVERSIONS = [
     (IntBox, {"items": ["1"]}, IntBox([1])),
     (Page[int], {"first": "1"}, Page[int](first=1)),
     (Order, {"count": "2"}, Order(2, [])),
+    (Seeded, {"total": 1, "seed": "2"}, Seeded(3, 0)),
+    (Filter, {"low": "1"}, {"low": 1}),
+    (pydantic.JsonValue, {"a": ["1"]}, {"a": ["1"]}),
     (Even, {"Number": "2"}, Even(Number=2)),
     (Annotated[str, AfterValidator(str.upper)], "a", "A"),
     (Annotated[list[PointModel], Len(1)], [{"x": "1"}], [PointModel(x=1)]),
@@ -225,6 +255,8 @@ REFUSALS = [
     (Order, {}, "count"),
     (Order, {"count": 1, "total": 5}, "total"),
     (Span, {"start": 2, "end": 1}, "the end is before the start"),
+    (Filter, {"high": 1}, "low"),
+    (Filter, {"low": 1, "high": 0}, "high"),
     (Even, {"Number": 3}, "it is odd"),
     (Annotated[int, Predicate(bool)], 0, "redicate"),
     (Annotated[date, Gt(date(2026, 1, 1))], "2025-01-01", "greater"),

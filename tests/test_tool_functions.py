@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -209,6 +210,7 @@ class Loose(pydantic.BaseModel, arbitrary_types_allowed=True):
         (taking(Loose), "Opaque"),
         (taking(Annotated[Opaque, pydantic.AfterValidator(id)]), "Opaque"),
         (taking(Annotated[bool, msgspec.Meta(gt=0)]), "gt"),
+        (taking(os.PathLike), "PathLike"),
         (taking(Row), "Row"),
         (taking("Undefined"), "Undefined"),
         (returning(None, Opaque), "return type"),

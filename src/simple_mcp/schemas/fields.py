@@ -8,6 +8,8 @@ from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, 
 
 import msgspec
 
+from .foreign import belongs_to_pydantic
+
 NO_DEFAULT: Any = dataclasses.MISSING
 
 
@@ -44,7 +46,7 @@ def is_record(cls: Any) -> bool:
 
 def needs_init(cls: Any) -> bool:
     """msgspec skips a dataclass's `__init__`: it leaves defaults unset, and lets any field in."""
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    fields = getattr(cls, "__dataclass_fields__", {}).values()
     return any(field.default is not NO_DEFAULT or not field.init for field in fields)
 
 
@@ -68,12 +70,15 @@ def fields_of(hint: Any, output: bool) -> dict[str, Field]:
     hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     hints = {name: specialize(part, hint) for name, part in hints.items()}
     if not dataclasses.is_dataclass(cls):
-        return {name: _key(part, name in cls.__required_keys__) for name, part in hints.items()}
-    fields = {}
-    for field in dataclasses.fields(cls):
-        required = field.default is NO_DEFAULT and field.default_factory is NO_DEFAULT
-        if field.init or output:
-            fields[field.name] = field_of(hints[field.name], field.default, required=required)
+        keys = cls.__required_keys__
+        return {name: Field(*_unqualified(part, name in keys)) for name, part in hints.items()}
+    stored, fields = dataclasses.fields(cls), {}
+    for name, field in cls.__dataclass_fields__.items():
+        passed = field.init and get_origin(hints[name]) is not typing.ClassVar
+        if field in stored if output else passed:
+            required = field.default is NO_DEFAULT and field.default_factory is NO_DEFAULT
+            part, _ = _unqualified(hints[name], required)
+            fields[name] = field_of(part, field.default, required=required)
     return fields
 
 
@@ -83,16 +88,24 @@ def _struct_fields(hint: Any, config: Any) -> dict[str, Field]:
         fields[config.tag_field] = Field(typing.Literal[config.tag], required=True)
     for info in msgspec.structs.fields(hint):
         default = NO_DEFAULT if info.default is msgspec.NODEFAULT else info.default
-        field = field_of(info.type, default, required=info.required)
+        field = field_of(_unqualified(info.type, True)[0], default, required=info.required)
         fields[info.encode_name] = field._replace(attribute=info.name)
     return fields
 
 
-def _key(hint: Any, required: bool) -> Field:
+def _unqualified(hint: Any, required: bool) -> tuple[Any, bool]:
     """With postponed annotations, a TypedDict itself doesn't know which keys are required."""
-    if get_origin(hint) in (Required, NotRequired):
-        return Field(get_args(hint)[0], get_origin(hint) is Required)
-    return Field(hint, required)
+    if isinstance(hint, dataclasses.InitVar):
+        return hint.type, required
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        inner, required = _unqualified(args[0], required)
+        return Annotated[(inner, *args[1:])], required
+    if origin in (Required, NotRequired):
+        return _unqualified(args[0], origin is Required)
+    if getattr(origin, "_name", None) in ("Final", "ReadOnly"):
+        return _unqualified(args[0], required)
+    return hint, required
 
 
 def specialize(hint: Any, owner: Any) -> Any:
@@ -110,6 +123,6 @@ def specialize(hint: Any, owner: Any) -> Any:
 def unalias(hint: Any) -> Any:
     """What a `type` statement or a `NewType` stands for. Any other hint stands for itself."""
     alias = get_origin(hint) or hint
-    if type(alias).__name__ == "TypeAliasType":
+    if type(alias).__name__ == "TypeAliasType" and not belongs_to_pydantic(alias):
         return unalias(specialize(alias.__value__, hint))
     return unalias(hint.__supertype__) if isinstance(hint, typing.NewType) else hint

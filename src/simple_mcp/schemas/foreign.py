@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import lru_cache
+from inspect import isabstract
 from typing import Any
 
 from ..wire.encoding import dumps
@@ -32,7 +33,8 @@ def stand_in(schema: Callable[[bool], JSON], read: Callable[[Any], Any]) -> Fore
 
 def belongs_to_pydantic(hint: Any) -> bool:
     marks = ("__get_pydantic_core_schema__", "__pydantic_validator__")
-    return any(hasattr(hint, mark) for mark in marks)
+    its_alias = getattr(hint, "__module__", None) == "pydantic.types" and hasattr(hint, "__value__")
+    return its_alias or any(hasattr(hint, mark) for mark in marks)
 
 
 def through_pydantic(hint: Any) -> Foreign:
@@ -66,7 +68,7 @@ def _for_class(cls: type) -> Foreign:
         return through_pydantic(cls)
     if cls is object:
         return stand_in(lambda output: {}, lambda value: value)
-    if isinstance(cls, type) and issubclass(cls, (os.PathLike, Stream)):
+    if isinstance(cls, type) and issubclass(cls, (os.PathLike, Stream)) and not isabstract(cls):
         return stand_in(lambda output: {"type": "string"}, lambda value: _from_string(cls, value))
     raise TypeError(f"the type {getattr(cls, '__name__', cls)} has no JSON Schema")
 
