@@ -1,0 +1,1 @@
+"""Benchmarks, the soak and the fuzzers. `scripts/bench` starts them."""

@@ -1,0 +1,54 @@
+"""Runs atheris on each target of `invariants`, for a bounded time, and prints what it finds."""
+
+import re
+import subprocess
+import sys
+
+from .processes import Failure, scratch
+from .report import Table
+
+# Pieces that random bytes would take long to come upon.
+WORDS = {
+    "decoders": [
+        *(b'{"jsonrpc":"2.0","id":1,"method":"a"}', b'"id":', b"[1]", b"\\ud800", b"1e999"),
+        *(b"data: ", b"data", b"event: a", b"\r\n", b"\n\n", b"\xef\xbb\xbf", b"\xe2\x80\xa8"),
+    ],
+    "encoders": [b"\xe2\x80\xa8", b"\xe2\x80\xa9", b"\xf0\x9f\x99\x82", b"\xed\xa0\x80", b"\r\n"],
+    "accept": [
+        *(b"application/json", b"text/event-stream", b"application/x-ndjson", b"*/*", b"text/*"),
+        *(b"application/*", b";q=0", b";q=0.5", b"; Q=1.000", b", "),
+    ],
+    "templates": [
+        *(b"..", b"%2e", b"%2F", b"%5C", b"%00", b"%20", b"%25", b"%ff", b"C:", b"?q=", b"&r="),
+        *(b"{a}", b"{+b}", b"{?q,r}"),
+    ],
+    "sessions": [b"2025-06-18", b"2026-07-28", b"ff", b"\n"],
+}
+
+
+def fuzz(name, seconds):
+    """The number of inputs tried, and the report of a find, if there was one."""
+    words = scratch() / f"{name}.dict"
+    words.write_text("".join(f'"\\x{word.hex(" ")}"\n'.replace(" ", "\\x") for word in WORDS[name]))
+    flags = [
+        f"-max_total_time={seconds}",
+        f"-dict={words}",
+        f"-artifact_prefix={scratch()}/{name}-",
+    ]
+    flags += ["-max_len=1024", "-timeout=10", "-print_final_stats=1"]
+    command = [sys.executable, "-m", "benchmarks.invariants", name, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    tried = re.search(r"number_of_executed_units: (\d+)", done.stderr)
+    inputs = [path.read_bytes() for path in scratch().glob(f"{name}-*")]
+    find = f"{name}, on {inputs}:\n{done.stdout[-3000:] or done.stderr[-3000:]}"
+    return int(tried[1]) if tried else 0, find if done.returncode else None
+
+
+def run(options):
+    output, finds = Table("Fuzzing", "Target", "Inputs", "Outcome"), []
+    for name in options.select(WORDS):
+        tried, find = fuzz(name, max(1, round(options.seconds or (5 if options.smoke else 40))))
+        output.row(name, f"{tried:,}", "**a find**" if find else "nothing found")
+        finds += [find] if find else []
+    if finds:
+        raise Failure("\n".join(finds))

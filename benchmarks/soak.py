@@ -1,0 +1,95 @@
+"""The soak: mixed traffic must get right answers and leave nothing behind. Then the limits."""
+
+import asyncio
+import random
+import time
+from functools import partial
+
+import aiohttp
+import uvloop
+
+from . import limits
+from .clients import connect, repeat
+from .processes import PATIENCE_SECONDS, Failure
+from .report import Table, number
+from .traffic import MIXES, SETUP
+
+REQUESTS = {"http": 400_000, "stdio": 600_000}
+# Idle threads of the pool exit after five seconds.
+SETTLE_SECONDS = 6.5
+# The allocator keeps some of what a burst of large results took.
+GROWTH_ALLOWED = {"memory (MiB)": 10, "descriptors": 0, "threads": 0, "tasks": 0}
+# The only errors that the mix should make the server log.
+EXPECTED_IN_LOG = (
+    "Serving http://",
+    "Unexpected error in 'tools/call'",
+    "Traceback (most recent call last):",
+    "RuntimeError: failing on purpose",
+    " ",
+)
+
+
+async def send_mix(client, mix, count, seed):
+    dice = random.Random(seed)
+    # Each kind comes once at least, however short the run.
+    acts = [*mix, *dice.choices(list(mix), list(mix.values()), k=count - len(mix))]
+
+    async def perform(position):
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await acts[position](client, dice)
+        except Exception as error:
+            raise Failure(f"{acts[position].__name__}, request {position}: {error!r}") from error
+
+    await repeat(count, perform)
+
+
+async def census(client):
+    await asyncio.sleep(SETTLE_SECONDS)
+    server = client.server
+    counts = server.memory(), server.count("fd"), server.count("task")
+    return dict(zip(GROWTH_ALLOWED, (*counts, int(await client.call("census"))), strict=True))
+
+
+async def send_and_settle(client, interface, count, seed):
+    if interface == "stdio":
+        await send_mix(client, MIXES[interface], count, seed)
+    else:
+        # On connections of its own, which are all closed before the count.
+        async with aiohttp.ClientSession() as http:
+            await send_mix(client.on(http), MIXES[interface], count, seed)
+    return await census(client)
+
+
+async def soak(interface, output, smoke):
+    count = 300 if smoke else REQUESTS[interface]
+    async with connect(interface, SETUP) as client:
+        await client.initialize()
+        # The warm-up makes the late imports and fills the caches.
+        before = await send_and_settle(client, interface, max(300, count // 20), seed=0)
+        start = time.perf_counter()
+        after = await send_and_settle(client, interface, count, seed=1)
+        elapsed = time.perf_counter() - start - SETTLE_SECONDS
+        log = client.server.log().splitlines()
+    changes = [f"{number(before[name])} → {number(after[name])}" for name in GROWTH_ALLOWED]
+    output.row(interface, f"{count:,}", f"{elapsed:.0f} s", *changes)
+    grown = [name for name, room in GROWTH_ALLOWED.items() if after[name] > before[name] + room]
+    if grown:
+        raise Failure(f"These grew: {', '.join(grown)}")
+    if surprises := {line for line in log if line and not line.startswith(EXPECTED_IN_LOG)}:
+        raise Failure(f"The server logged: {sorted(surprises)[:10]}")
+
+
+def run(options):
+    soaks = Table("Soak", "Through", "Requests", "Time", *GROWTH_ALLOWED)
+    bounds = Table(limits.TITLE, *limits.COLUMNS)
+    trials = {interface: partial(soak, interface, soaks) for interface in MIXES}
+    trials |= {f"limit-{name}": partial(limits.try_out, name, bounds) for name in limits.FIELDS}
+    failures = []
+    for name, trial in options.select(trials).items():
+        try:
+            uvloop.run(trial(options.smoke))
+        except (Failure, TimeoutError, aiohttp.ClientError) as failure:
+            failures.append(f"{name}: {failure!r}")
+    if failures:
+        raise Failure("\n".join(failures))
