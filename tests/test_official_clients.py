@@ -87,7 +87,7 @@ def test_the_typescript_client(transport, version, url, path):
     arguments = ["node", NODE_PROJECT / "official-client.js", version, path, *target]
     seen = json.loads(subprocess.check_output(arguments, env=node_environment(), timeout=60))
     assert "export" in seen.pop("tools")
-    assert "must be a string or an integer" in seen.pop("refusal")
+    assert "Expected `int | str`, got `float` - at `$.id`" in seen.pop("refusal")
     assert seen == {
         "version": version,
         "sum": {"total": 5},

@@ -57,13 +57,7 @@ class Decoder:
         return frame
 
     def parse(self, frame: bytes) -> Any:
-        try:
-            return msgspec.json.decode(frame.removeprefix(BOM))
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            cause = str(error)
-        except RecursionError:
-            cause = "the JSON is nested too deeply"
-        return _with_id(MCPError(PARSE_ERROR, f"Parse error: {cause}"), frame)
+        return _parse_json(frame)
 
 
 class LineDecoder(Decoder):
@@ -75,7 +69,10 @@ class LineDecoder(Decoder):
         *ended, rest = data.split(self.separator)
         messages = []
         for piece in ended:
-            messages += self.add(piece) + self.end()
+            if self._size or len(piece) > self.limit:
+                messages += self.add(piece) + self.end()
+            elif piece.removeprefix(BOM).strip():
+                messages.append(self.parse(piece))
         return messages + self.add(rest) if rest else messages
 
     def end(self) -> list[Any]:
@@ -134,6 +131,11 @@ class Codec:
     keep_alive = b""
     decoder: type[Decoder] = Decoder
 
+    def decode(self, body: bytes) -> list[Any]:
+        """The messages of a whole body, which is within the size limit."""
+        decoder = self.decoder(len(body))
+        return decoder.feed(body) + decoder.end()
+
     def encode(self, message: Any) -> bytes | AsyncIterable[bytes]:
         """One frame: whole, or in chunks if the message holds streams."""
         return encoding.encode(message, self.prefix, self.suffix)
@@ -143,6 +145,9 @@ class JsonCodec(Codec):
     media_type = "application/json"
     framed = False
     keep_alive = b" "
+
+    def decode(self, body: bytes) -> list[Any]:
+        return [_parse_json(body)] if self.decoder is Decoder else super().decode(body)
 
 
 class NdjsonCodec(Codec):
@@ -164,6 +169,16 @@ async def resolve(message: Any) -> Any:
     body = encoding.encode(message)
     data = body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
     return msgspec.json.decode(data)
+
+
+def _parse_json(frame: bytes) -> Any:
+    try:
+        return msgspec.json.decode(frame.removeprefix(BOM))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = str(error)
+    except RecursionError:
+        cause = "the JSON is nested too deeply"
+    return _with_id(MCPError(PARSE_ERROR, f"Parse error: {cause}"), frame)
 
 
 def _with_id(error: MCPError, frame: bytes) -> MCPError:

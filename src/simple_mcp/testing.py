@@ -8,7 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, Self
 
-from .codecs import NdjsonCodec, resolve
+import msgspec
+
+from .codecs import Codec, Decoder, LineDecoder, NdjsonCodec, resolve
 from .protocol import modern
 from .protocol.dispatch import Server
 from .transports.pipeline import Pipeline, Transport
@@ -53,8 +55,7 @@ class Client:
         self._capabilities = capabilities
         self._answers = answers if callable(answers) else iter(answers)
         self._ids = itertools.count(1)
-        self._link = Loopback(self._transport, self._receive)
-        self._link.user = user
+        self._link = Loopback(limits=server.dispatcher.limits, user=user, receive=self._receive)
         self._replies: dict[object, asyncio.Future[JSON]] = {}
         self._pipeline: Pipeline | None = None
         self._stack = AsyncExitStack()
@@ -189,33 +190,28 @@ async def _awaited(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-class Loopback(Writer):
+class Loopback(Writer, kw_only=True):
     """A line whose bytes are decoded again at once."""
 
-    hold = SHARED_LINE_HOLD
-    codec = NdjsonCodec()
-
-    def __init__(
-        self, transport: Transport, receive: Callable[[JSON, Call | None], Awaitable[None]]
-    ) -> None:
-        super().__init__(transport.dispatcher.limits)
-        # The requests whose streams the caller reads itself.
-        self.live: set[object] = set()
-        self._receive = receive
-        self._decoder = self.codec.decoder(sys.maxsize)
+    receive: Callable[[JSON, Call | None], Awaitable[None]]
+    hold: int = SHARED_LINE_HOLD
+    # The requests whose streams the caller reads itself.
+    live: set[object] = set()
+    codec: Codec = NdjsonCodec()
+    _decoder: Decoder = msgspec.field(default_factory=lambda: LineDecoder(sys.maxsize))
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
-        await self._receive(await resolve(message), call)
+        await self.receive(await resolve(message), call)
         return True
 
     async def reply(self, call: Call, message: JSON | list[JSON]) -> None:
         body = self.codec.encode(message)
         if call.request_id in self.live and isinstance(body, Flow):
-            await self._receive(plain(message), call)
+            await self.receive(plain(message), call)
             await asyncio.Future()  # The call lasts, with its streams, until the caller cancels.
         await self.send_reply(self.codec, call, body)
 
     async def write(self, data: bytes) -> None:
         for message in self._decoder.feed(data):
             if not isinstance(message, MCPError):  # A cut-off frame. Its error follows.
-                await self._receive(message, None)
+                await self.receive(message, None)

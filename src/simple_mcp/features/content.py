@@ -107,6 +107,8 @@ def _is_block_or_text(value: Any) -> bool:
 
 
 def blocks_of(value: Any, mime_type: str | None = None) -> list[JSON]:
+    if type(value) is str and len(value) <= CHUNK_SIZE:
+        return [{"type": "text", "text": value}]
     if value is None:
         return []
     if isinstance(value, SEQUENCES):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 from ..bus.hub import Hub
 from ..bus.memory import LEVEL
 from ..codecs import resolve
-from ..wire.calls import Call, Link, User
+from ..wire.calls import Call, User
 from ..wire.errors import MISSING_CAPABILITY, MCPError, ToolError, logger
 from ..wire.messages import JSON, LOG_LEVELS, camel_case, log_level, notification, present
 from ..wire.sources import request_sources
@@ -36,29 +36,25 @@ class Headers(Mapping[str, str]):
         return len(self._raw)
 
 
-class Context(Call):
+class Context(Call, kw_only=True):
     """One request. A handler gets it by annotating a parameter with this class."""
 
-    params: JSON
-    meta: JSON
+    meta: JSON = {}
     lifespan: Any = None
 
     # The rest is the pipeline's own.
+    hub: Hub
     questions: Questions | None = None
-    may_ask = False
-    tool_failed = False
+    may_ask: bool = False
+    tool_failed: bool = False
     # Whether any of the user's code has this object.
-    handed_out = False
+    handed_out: bool = False
     # The log level that the client asked for.
     level: str | None = None
     # Sent after the reply.
     afterword: JSON | None = None
-    _progress = -math.inf
-    _level_read = False
-
-    def __init__(self, message: Any, link: Link, hub: Hub) -> None:
-        Call.__init__(self, message, link)
-        self.hub = hub
+    _progress: float = -math.inf
+    _level_read: bool = False
 
     @property
     def user(self) -> User | None:

@@ -40,6 +40,8 @@ class Definition:
             raise TypeError(f"A {self.kind} has no option {', '.join(sorted(unknown))}")
         self.fn = fn
         self.signature = signature_of(fn)
+        # Gives the keyword arguments for a call, or raises ValueError.
+        self.read_arguments: Callable[[JSON], JSON] = self.signature.read
         self.options = options
         self.name = options.get("name") or self.signature.name
         # What a request names it by.
@@ -94,9 +96,6 @@ class Definition:
     def lacks_scope(self, ctx: Context) -> bool:
         granted = ctx.user.scopes if ctx.user else ()
         return any(scope not in granted for scope in self.scopes)
-
-    def read_arguments(self, arguments: JSON) -> JSON:
-        return self.signature.read(arguments)
 
     async def invoke(self, ctx: Context, arguments: JSON) -> Any:
         """Call the function. A generator or an open file comes back as a stream."""

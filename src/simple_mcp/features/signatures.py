@@ -92,6 +92,8 @@ class Signature:
 
     def read(self, arguments: JSON) -> JSON:
         """The keyword arguments for a call. Raises ValueError."""
+        if not (self.extras or self._makes_defaults):
+            return self.arguments.read(arguments)  # type: ignore[no-any-return]
         extras = {}
         if self.extras:
             taken = self.fields.keys() | self.reserved
@@ -99,9 +101,7 @@ class Signature:
             arguments = {name: value for name, value in arguments.items() if name in taken}
             extras = self._extra_arguments.read(extras)
         values: JSON = self.arguments.read(arguments)
-        if self._makes_defaults:
-            values |= made_defaults(self.fields, values)
-        return values | extras if extras else values
+        return values | made_defaults(self.fields, values) | extras
 
 
 def signature_of(fn: Callable[..., Any]) -> Signature:

@@ -61,6 +61,8 @@ class Tool(Definition):
                 raise ValueError(f'The schemas of {self.name} need "type": "object"')
         self._written = None if input_schema is None else compile_schema(input_schema)
         self._input: Schema | Shape = self._written or self.signature.arguments
+        if self._written:
+            self.read_arguments = self._read_as_written
         # Each header that mirrors an argument, with the path to that argument.
         self.mirrored = _mirrored_arguments(self._input.published)
         self._output: Schema | Shape | None = None
@@ -90,11 +92,9 @@ class Tool(Definition):
             details | {"annotations": None} if "tool annotations" in revision.unknown else details
         )
 
-    def read_arguments(self, arguments: JSON) -> JSON:
+    def _read_as_written(self, arguments: JSON) -> JSON:
         signature = self.signature
-        if self._written is None:
-            return signature.read(arguments)
-        values: JSON = self._written.read(arguments)
+        values: JSON = self._input.read(arguments)
         # The schema may allow more, or demand less, than the function can take.
         for name in values.keys() - signature.fields.keys():
             if name in signature.reserved or not signature.extras:

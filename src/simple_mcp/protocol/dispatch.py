@@ -5,6 +5,8 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
+import msgspec
+
 from ..features.context import Context
 from ..wire import threads
 from ..wire.calls import Link
@@ -18,7 +20,7 @@ from ..wire.errors import (
     over,
     unavailable,
 )
-from ..wire.messages import JSON, check_request, error_reply, field
+from ..wire.messages import JSON, Request, error_reply, expects_reply, field, id_of
 from ..wire.sources import close_all, request_sources
 from .cancellation import Cancellations
 from .handshake import HandshakeEdge
@@ -48,25 +50,33 @@ class Dispatcher:
 
     def admit(self, message: Any, link: Link) -> Context:
         """Take whatever a decoder gave. From here on it can be cancelled."""
-        return Context(message, link, self.hub)
+        try:
+            request = msgspec.convert(message, Request)
+        except msgspec.ValidationError as error:
+            ctx = Context(message, link, id_of(message), hub=self.hub)
+            ctx.expects_reply = expects_reply(message)
+            invalid = MCPError(INVALID_REQUEST, f"Invalid request: {str(error)[:200]}")
+            ctx.refusal = message if isinstance(message, MCPError) else invalid
+        else:
+            params = request.params or {}
+            ctx = Context(message, link, request.id, request.method, params, hub=self.hub)
+        link.calls.add(ctx)
+        return ctx
 
     async def serve(self, ctx: Context, collect: Deliver | None = None) -> None:
         """Handle a message to its end. This is the one place where an exception becomes a reply.
 
         A member of a batch gives its reply to `collect`, and leaves its streams to the batch.
         """
-        link, task = ctx.link, asyncio.current_task()
-        assert task is not None
+        link = ctx.link
         deliver = collect or link.reply
         token = request_sources.set(ctx.sources)
         try:
             if ctx.cancelled:
                 raise asyncio.CancelledError
-            ctx.task = task
-            if type(ctx.message) is list:
-                await self._serve_batch(ctx)
-            elif not ctx.expects_reply:
-                await self._hear(ctx)
+            ctx.task = asyncio.current_task(link.loop)
+            if ctx.refusal:
+                await self._serve_other(ctx, ctx.refusal)
             else:
                 edge = self._begin(ctx)
                 if not self.lifespan.ready:
@@ -92,10 +102,7 @@ class Dispatcher:
             await link.notify(None, ctx.afterword)
 
     def _begin(self, ctx: Context) -> ModernEdge | HandshakeEdge:
-        """Check a request, learn who sent it, and count it in."""
-        message = ctx.message
-        check_request(message)
-        ctx.method, ctx.params = message["method"], message.get("params") or {}
+        """Learn who sent a request, and count it in."""
         ctx.meta = field(ctx.params, "_meta", dict, {})
         edge = self._modern if self._modern.claims(ctx) else self._handshake
         edge.describe(ctx)
@@ -139,10 +146,18 @@ class Dispatcher:
         await close_all(ctx.sources)
         return None
 
+    def _serve_other(self, ctx: Context, refusal: MCPError) -> Awaitable[None]:
+        """Whatever is not a request: a batch, a notification, a response, or else a mistake."""
+        if type(ctx.message) is list:
+            return self._serve_batch(ctx)
+        if ctx.expects_reply:
+            raise refusal
+        return self._hear(ctx)
+
     async def _hear(self, ctx: Context) -> None:
         """A notification, or the response to a question."""
         params = ctx.message.get("params")
-        ctx.params, ctx.meta = params if type(params) is dict else {}, {}
+        ctx.params = params if type(params) is dict else {}
         if not self._modern.claims(ctx):
             self._handshake.describe(ctx)
         if "method" not in ctx.message:
@@ -151,7 +166,7 @@ class Dispatcher:
             await self._cancellations.hear(ctx)
 
     async def _serve_batch(self, batch: Context) -> None:
-        batch.meta, size = {}, len(batch.message)
+        size = len(batch.message)
         if not batch.link.gathered:
             if not self._modern.claims(batch):
                 self._handshake.describe(batch)

@@ -40,8 +40,7 @@ class Events:
 
         A `resumed` stream starts with the change notifications that it may have missed.
         """
-        link = Link()
-        link.user = user
+        link = Link(user=user)
         async with self.session_stream(link, session_id, resumed) as subscription:
             yield subscription
 
@@ -129,9 +128,7 @@ class Events:
 
     def _listening_context(self, link: Link) -> Context:
         """What access rules see of a listener that is no request."""
-        ctx = Context(None, link, self._hub)
-        link.calls.discard(ctx)
-        ctx.method, ctx.params, ctx.meta = "resources/subscribe", {}, {}
+        ctx = Context(None, link, method="resources/subscribe", hub=self._hub)
         ctx.lifespan, ctx.task = self._lifespan.value, asyncio.current_task()
         return ctx
 

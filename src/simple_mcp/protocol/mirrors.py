@@ -10,17 +10,18 @@ from ..wire.errors import HEADER_MISMATCH, MCPError
 from ..wire.messages import JSON
 
 NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+ENCODED_VALUE = re.compile(rb"=\?base64\?(.*)\?=")
+PLAIN_VALUE = re.compile(rb"(?!=\?base64\?.*\?=\Z)[\t -~]*")
 WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,20})(?:\.0+)?")
 
 
 def check_request(ctx: Context, headers: dict[bytes, bytes]) -> None:
-    required = ctx.link.must_mirror
-    header = headers.get(b"mcp-method")
-    if (required or header is not None) and header != ctx.method.encode():
+    header, method = headers.get(b"mcp-method"), ctx.method
+    if header != method.encode() and (header is not None or ctx.link.must_mirror):
         raise mismatch("Mcp-Method", headers)
-    if ctx.method in NAMED_BY:
-        header, name = headers.get(b"mcp-name"), ctx.params.get(NAMED_BY[ctx.method])
-        if (required or header is not None) and not _mirrors(header, name):
+    if method in NAMED_BY:
+        header, name = headers.get(b"mcp-name"), ctx.params.get(NAMED_BY[method])
+        if not _mirrors(header, name) and (header is not None or ctx.link.must_mirror):
             raise mismatch("Mcp-Name", headers)
 
 
@@ -47,22 +48,20 @@ def mismatch(name: str, headers: dict[bytes, bytes]) -> MCPError:
 
 
 def _mirrors(header: bytes | None, value: Any) -> bool:
-    if header is None or value is None:
-        return header is value
-    text = _decode(header)
+    if header is None:
+        return value is None
+    text = header.decode() if PLAIN_VALUE.fullmatch(header) else _from_base64(header)
+    if type(value) is str:
+        return text == value
     if type(value) is bool:
         return text == str(value).lower()
-    if type(value) is int:
-        number = WHOLE_NUMBER.fullmatch(text or "")
-        return number is not None and int(number[1]) == value
-    return text is not None and text == value
+    number = WHOLE_NUMBER.fullmatch(text or "")
+    return type(value) is int and number is not None and int(number[1]) == value
 
 
-def _decode(header: bytes) -> str | None:
-    text = header.decode("latin-1")
-    if not (text[:9] == "=?base64?" and text[-2:] == "?="):
-        return text if text.isascii() and text.replace("\t", " ").isprintable() else None
+def _from_base64(header: bytes) -> str | None:
+    encoded = ENCODED_VALUE.fullmatch(header)
     try:
-        return base64.b64decode(header[len(b"=?base64?") : -len(b"?=")], validate=True).decode()
+        return base64.b64decode(encoded[1], validate=True).decode() if encoded else None
     except ValueError:
         return None

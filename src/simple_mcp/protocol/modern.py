@@ -6,7 +6,7 @@ from ..features.context import Context
 from ..wire.calls import Peer
 from ..wire.errors import INVALID_PARAMS, MCPError
 from ..wire.messages import JSON, META_PREFIX, field, log_level
-from ..wire.revisions import HANDSHAKE_REVISIONS, REVISIONS, unsupported
+from ..wire.revisions import HANDSHAKE_REVISIONS, MODERN_REVISIONS, unsupported
 from . import mirrors
 from .request_state import RequestStates
 
@@ -15,7 +15,7 @@ CAPABILITIES = META_PREFIX + "clientCapabilities"
 LOG_LEVEL = META_PREFIX + "logLevel"
 SERVER_INFO = META_PREFIX + "serverInfo"
 VERSION_HEADER = b"mcp-protocol-version"
-MODERN_HEADERS = {version.encode() for version in REVISIONS.keys() - HANDSHAKE_REVISIONS.keys()}
+MODERN_HEADERS = {version.encode() for version in MODERN_REVISIONS}
 HANDSHAKE_HEADERS = {version.encode() for version in HANDSHAKE_REVISIONS}
 
 # One run of a request's handler. None if it ended with questions.
@@ -35,25 +35,23 @@ class ModernEdge:
         return bool(ctx.link.headers and ctx.link.headers.get(VERSION_HEADER) in MODERN_HEADERS)
 
     def describe(self, ctx: Context) -> None:
-        version, capabilities = ctx.meta.get(VERSION), ctx.meta.get(CAPABILITIES)
+        meta, headers = ctx.meta, ctx.link.headers
+        version, capabilities = meta.get(VERSION), meta.get(CAPABILITIES)
         if type(version) is not str or type(capabilities) is not dict:
             cause = f"Invalid params: _meta needs {VERSION} and {CAPABILITIES}"
             raise MCPError(INVALID_PARAMS, cause, status=400)
-        headers = ctx.link.headers
-        if headers is not None:
-            stated = headers.get(VERSION_HEADER)
+        if headers is not None and (stated := headers.get(VERSION_HEADER)) != version.encode():
             # A hosted client has been reported to send a handshake version with a modern body.
             excused = stated in HANDSHAKE_HEADERS or (stated is None and not ctx.link.must_mirror)
-            if stated != version.encode() and not excused:
+            if not excused:
                 raise mirrors.mismatch("MCP-Protocol-Version", headers)
-        revision = REVISIONS.get(version)
-        if revision is None or not revision.modern:
+        if (revision := MODERN_REVISIONS.get(version)) is None:
             raise unsupported(version)
         ctx.peer = Peer(revision, capabilities)
         if headers is not None:
             mirrors.check_request(ctx, headers)
-        if (level := ctx.meta.get(LOG_LEVEL)) is not None:
-            ctx.level = log_level(level)
+        if LOG_LEVEL in meta and meta[LOG_LEVEL] is not None:
+            ctx.level = log_level(meta[LOG_LEVEL])
 
     async def answer(self, ctx: Context) -> JSON:
         if "inputResponses" in ctx.params or "requestState" in ctx.params:

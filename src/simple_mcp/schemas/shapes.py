@@ -41,6 +41,7 @@ class Shape:
         self._rewrites = 0
         # Whether converting to the type is a true and harmless check of output.
         self._native = True
+        self._of_fields = isinstance(hint, dict)
         if isinstance(hint, dict):
             self.type = self._record(hint)
             self.schema = portable.inline(self._record_schema(self.type, hint))
@@ -49,7 +50,7 @@ class Shape:
             self.schema = portable.inline(self._schema_of(self.type))
         if not output:
             self.schema = portable.explicit(self.schema)
-        self._reader: tuple[Rule, Schema | None, Decode] | None = None
+        self._reader: tuple[frozenset[str] | None, Schema | None, Decode] | None = None
 
     @cached_property
     def published(self) -> JSON:
@@ -62,9 +63,14 @@ class Shape:
 
     def read(self, value: Any) -> Any:
         if self._reader is None:
-            self._reader = self.rule, self._pattern_guard(), _decoder(self.type)
-        rule, guard, decode = self._reader
-        value = rule.apply(value)
+            self._reader = self._flat_names(), self._pattern_guard(), _decoder(self.type)
+        names, guard, decode = self._reader
+        if names is not None and names.issuperset(value):
+            try:
+                return decode(msgspec.json.encode(value))
+            except msgspec.ValidationError:
+                pass  # It may yet convert.
+        value = self.rule.apply(value)
         if guard:
             guard.check(value)
         try:
@@ -91,6 +97,14 @@ class Shape:
     @cached_property
     def _validator(self) -> Schema:
         return compile_schema(self.schema)
+
+    def _flat_names(self) -> frozenset[str] | None:
+        """The fields of a record that the decoder alone can judge, with no user code to run."""
+        nested = portable.count_keyword(self.schema, "properties") > 1
+        guarded = portable.count_keyword(self.schema, "pattern")
+        if self._of_fields and self._native and not (nested or guarded or self._rewrites):
+            return frozenset(self.schema["properties"])
+        return None
 
     def _pattern_guard(self) -> Schema | None:
         """msgspec matches with `re`, where a near miss can take exponential time."""

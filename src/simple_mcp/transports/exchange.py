@@ -1,14 +1,14 @@
 """One HTTP response: its status waits for the first output, which also picks its codec."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+import contextlib
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
-from ..codecs import Codec
+from ..codecs import Codec, JsonCodec
 from ..wire.calls import Call
 from ..wire.encoding import Flow
 from ..wire.errors import MCPError
-from ..wire.limits import Limits
 from ..wire.messages import JSON
 from ..wire.sources import CHUNK_SIZE
 from .negotiation import Offer
@@ -22,38 +22,45 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 STREAMING_HEADERS = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 # Some hosts raise if an app sends no response at all, even to a client that has left.
 CLIENT_CLOSED = 499
+GLIMPSE_SECONDS = 0.2
 
 
-class Exchange(Writer):
+class Exchange(Writer, kw_only=True):
     headers: dict[bytes, bytes]
-    offer: Offer
+    scope: Scope
+    receive: Receive
+    send: Send
+    error_headers: Callable[[Scope, MCPError], HeaderList]
+    extra_headers: Sequence[tuple[bytes, bytes]] = ()
+    offer: Offer = Offer(JsonCodec(), None)
+    # Chosen by the first output.
+    codec: Codec | None = None
+    # Whether the body carries many replies, so that none of them ends it or sets its status.
+    many: bool = False
+    started: bool = False
+    ended: bool = False
+    gone: bool = False
+    watchers: Sequence[asyncio.Task[None]] = ()
+    # Its only frame is cut off, so it must not end as if all were well.
+    _broken: bool = False
 
-    def __init__(
-        self,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        limits: Limits,
-        error_headers: Callable[[Scope, MCPError], HeaderList],
-    ) -> None:
-        Writer.__init__(self, limits)
-        pairs = scope["headers"]
-        self.headers = dict(pairs)
-        if len(self.headers) != len(pairs):
-            self.headers = _join_repeated(pairs)
-        self.receive = receive
-        self.extra_headers: HeaderList = []
-        # Chosen by the first output.
-        self.codec: Codec | None = None
-        # Whether the body carries many replies, so that none of them ends it or sets its status.
-        self.many = False
-        self.started = self.ended = self.gone = False
-        # Its only frame is cut off, so it must not end as if all were well.
-        self._broken = False
-        self._scope = scope
-        self._send = send
-        self._error_headers = error_headers
-        self.watchers: list[asyncio.Task[None]] = []
+    async def read_on(self, event: MutableMapping[str, Any], limit: int) -> bytes:
+        """The body that begins with `event`, up to its end or to just past `limit`."""
+        body = bytearray(event.get("body", b""))
+        while event.get("more_body") and len(body) <= limit:
+            event = await self.receive()
+            body += event.get("body", b"")
+        if event["type"] == "http.disconnect":
+            self.hang_up()
+        return bytes(body)
+
+    async def glimpse(self) -> bytes:
+        """The start of a body that is refused, if it is on its way anyway."""
+        if b"expect" not in self.headers:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(GLIMPSE_SECONDS):
+                    return bytes((await self.receive()).get("body", b""))
+        return b""
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         if self.codec is None and asked and not (call and call.flowing):
@@ -72,7 +79,7 @@ class Exchange(Writer):
                 check_size(call, len(body), self.limits.result_size)
             headers = [(b"content-type", codec.media_type.encode())]
             if call.failure:
-                headers += self._error_headers(self._scope, call.failure)
+                headers += self.error_headers(self.scope, call.failure)
             await self.respond(call.failure.status if call.failure else 200, headers, body)
             return
         if self.codec is None and isinstance(body, Flow):
@@ -91,7 +98,7 @@ class Exchange(Writer):
         if not self.started:
             assert self.codec is not None
             media_type = (b"content-type", self.codec.media_type.encode())
-            await self._send(self._head(200, [media_type, *STREAMING_HEADERS]))
+            await self.send(self._head(200, [media_type, *STREAMING_HEADERS]))
         await self._send_part(data)
 
     async def respond(self, status: int, headers: HeaderList, body: bytes = b"") -> None:
@@ -99,9 +106,9 @@ class Exchange(Writer):
         self.ended = True
         if status != 204:
             headers.append((b"content-length", b"%d" % len(body)))
-        await self._send(self._head(status, headers))
+        await self.send(self._head(status, headers))
         if len(body) <= CHUNK_SIZE:
-            await self._send({"type": "http.response.body", "body": body})
+            await self.send({"type": "http.response.body", "body": body})
             return
         # A server buffers whatever one `send` gives it.
         for start in range(0, len(body), CHUNK_SIZE):
@@ -118,8 +125,8 @@ class Exchange(Writer):
 
     def watch(self, body_read: asyncio.Event | None = None) -> None:
         """Look out for a disconnect, and keep the line alive. A quick call never needs this."""
-        self.watchers.append(asyncio.create_task(self._await_disconnect(body_read)))
-        self.watchers.append(asyncio.create_task(self._pulse()))
+        watches = (self._await_disconnect(body_read), self._pulse())
+        self.watchers = [asyncio.create_task(watch) for watch in watches]
 
     def hang_up(self) -> None:
         """The client has gone. On the handshake era that doesn't cancel a running handler."""
@@ -142,7 +149,7 @@ class Exchange(Writer):
             return
         try:
             async with asyncio.timeout(self.limits.stalled_write):
-                await self._send({"type": "http.response.body", "body": data, "more_body": more})
+                await self.send({"type": "http.response.body", "body": data, "more_body": more})
         except OSError:  # The reader has stalled, or the server says so of a disconnect.
             self._broken = True
             self.hang_up()
@@ -168,7 +175,7 @@ class Exchange(Writer):
                 await self.write(self.codec.keep_alive)
 
 
-def _join_repeated(pairs: HeaderList) -> dict[bytes, bytes]:
+def join_repeated(pairs: HeaderList) -> dict[bytes, bytes]:
     """So that no check passes on just one of two values."""
     values: dict[bytes, list[bytes]] = {}
     for name, value in pairs:

@@ -13,7 +13,7 @@ from ..wire.encoding import dumps
 from ..wire.errors import INVALID_REQUEST, AuthError, BusError, MCPError, disclose, over
 from ..wire.messages import error_reply
 from .auth import WELL_KNOWN, BearerAuth, challenge
-from .exchange import Exchange, Receive, Scope, Send
+from .exchange import Exchange, Receive, Scope, Send, join_repeated
 from .negotiation import Negotiation, Offer, parse_accept, quality_of
 from .origins import HeaderList, Origins, preflight
 from .pipeline import Pipeline, Transport
@@ -63,8 +63,17 @@ class HttpTransport(Transport):
             return
         if asyncio.get_running_loop() is not self._loop:
             self._adopt_loop()
-        exchange = Exchange(scope, receive, send, self.dispatcher.limits, self._error_headers)
-        exchange.can_listen = self._listen
+        headers = dict(pairs := scope["headers"])
+        exchange = Exchange(
+            headers=headers if len(headers) == len(pairs) else join_repeated(pairs),
+            limits=self.dispatcher.limits,
+            can_listen=self._listen,
+            loop=self._loop,
+            scope=scope,
+            receive=receive,
+            send=send,
+            error_headers=self._error_headers,
+        )
         try:
             exchange.extra_headers = self._origins.admit(exchange.headers)
             route = self._route(scope["method"], scope["path"])
@@ -74,9 +83,11 @@ class HttpTransport(Transport):
             await route(exchange)
         except MCPError as error:
             if not exchange.started:
-                headers = [JSON_TYPE, *self._error_headers(scope, error)]
                 status = error.status if error.status != 200 else 500
-                await exchange.respond(status, headers, dumps(error_reply(error.request_id, error)))
+                body = dumps(error_reply(error.request_id, error))
+                await exchange.respond(
+                    status, [JSON_TYPE, *self._error_headers(scope, error)], body
+                )
         finally:
             self._unwatched.discard(exchange)
             for watcher in exchange.watchers:
@@ -125,24 +136,21 @@ class HttpTransport(Transport):
                 return await self._serve_many(codec, exchange)
         # One reply answers the whole body, so one size limit covers it.
         declared = headers.get(b"content-length", b"")
-        too_large = declared.isdigit() and int(declared[:20]) > limit
-        body, more = bytearray(), True
-        while more:
-            event = await exchange.receive()
-            body += event.get("body", b"")
-            more = event.get("more_body", False)
-            if too_large or len(body) > limit:
-                raise _too_large(bytes(body), limit)
-        if event["type"] == "http.disconnect":
-            return exchange.hang_up()
+        if declared.isdigit() and int(declared[:20]) > limit:
+            raise _too_large(await exchange.glimpse(), limit)
+        event = await exchange.receive()
+        body = event.get("body", b"")
+        if event.get("more_body") or event["type"] != "http.request" or len(body) > limit:
+            body = await exchange.read_on(event, limit)
+            if len(body) > limit:
+                raise _too_large(body, limit)
+            if exchange.gone:
+                return None
         self._watch_soon(exchange)
-        decoder = codec.decoder(limit)
-        messages = decoder.feed(bytes(body)) + decoder.end()
-        if len(messages) == 1:
-            [message] = messages
-        else:
-            message, exchange.gathered = messages, True
-        return await self.dispatcher.serve(self.dispatcher.admit(message, exchange))
+        messages = codec.decode(body)
+        exchange.gathered = len(messages) != 1
+        call = self.dispatcher.admit(messages if exchange.gathered else messages[0], exchange)
+        return await self.dispatcher.serve(call)
 
     def _watch_soon(self, exchange: Exchange) -> None:
         """One timer serves all requests, and most of them have ended before it fires."""

@@ -5,12 +5,16 @@ and those two cost more than a whole call does.
 """
 
 import asyncio
+from functools import cache
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 # Anything larger goes out at once, so that the transport's own backpressure sees it.
 JOINED_SIZE = 64 * 1024
+PASSED_ON = [
+    name for name in dir(asyncio.Transport) if not name.startswith(("_", "close", "write"))
+]
 
 
 class JoiningProtocol(HttpToolsProtocol):
@@ -23,26 +27,36 @@ class JoiningTransport:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
         self._loop = loop
-        self._pending: list[bytes] = []
-        self._size = 0
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+        self._pending = b""
+        # The connections of this loop that have written in this turn.
+        self._due = _due_on(loop)
+        # Not `__getattr__`, which would slow the look-up of every other attribute.
+        for name in PASSED_ON:
+            setattr(self, name, getattr(transport, name))
 
     def write(self, data: bytes) -> None:
         if not self._pending:
-            self._loop.call_soon(self._flush)
-        self._pending.append(data)
-        self._size += len(data)
-        if self._size > JOINED_SIZE:
+            if not self._due:
+                self._loop.call_soon(self._flush_all)
+            self._due.append(self)
+        self._pending += data
+        if len(self._pending) > JOINED_SIZE:
             self._flush()
 
     def close(self) -> None:
         self._flush()
         self._transport.close()
 
+    def _flush_all(self) -> None:
+        while self._due:
+            self._due.pop()._flush()
+
     def _flush(self) -> None:
-        if self._pending and not self.is_closing():
-            self._transport.write(b"".join(self._pending))
-        self._pending, self._size = [], 0
+        data, self._pending = self._pending, b""
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
+
+
+@cache
+def _due_on(loop: asyncio.AbstractEventLoop) -> list[JoiningTransport]:
+    return []

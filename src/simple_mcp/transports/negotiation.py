@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+
+import msgspec
 
 from ..codecs import Codec, JsonCodec, NdjsonCodec, SseCodec
 from ..wire.errors import INVALID_REQUEST, MCPError
 
 QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?|\.[0-9]+)")
-# Longer headers are parsed afresh, so that the caches stay small.
-CACHED_LENGTH = 256
 
 
-class Offer(NamedTuple):
+class Offer(msgspec.Struct, frozen=True):
     # For a reply that begins with its result.
     result: Codec
     # For one that begins with a notification or a question, if the client takes a stream.
@@ -27,12 +26,8 @@ class Negotiation:
         self._codecs = {codec.media_type.lower(): codec for codec in every}
         self.json = self._codecs[JsonCodec.media_type]
         self.sse = self._codecs[SseCodec.media_type]
-        self._remembered = lru_cache(maxsize=64)(self._choose)
-
-    def choose(self, content_type: bytes, accept: bytes) -> tuple[Codec, Offer]:
-        """The decoder of a request, and the encoders that its reply may use."""
-        short = len(content_type) + len(accept) <= CACHED_LENGTH
-        return (self._remembered if short else self._choose)(content_type, accept)
+        # The decoder of a request, and the encoders that its reply may use.
+        self.choose = lru_cache(maxsize=32)(self._choose)
 
     def _choose(self, content_type: bytes, accept: bytes) -> tuple[Codec, Offer]:
         decoder = self._codecs.get(_media_type(content_type.decode("latin-1")))

@@ -28,22 +28,32 @@ class Pipeline:
         self._dispatcher = dispatcher
         self._link = link
         self._limit = dispatcher.limits.calls_per_connection
-        self._loop = asyncio.get_running_loop()
+        self._loop = link.loop = asyncio.get_running_loop()
         self._waiting: deque[Context] = deque()
         self._running: dict[Context, asyncio.Task[None]] = {}
         self._moved = asyncio.Event()
         link.on_park = self._start_waiting
 
-    async def accept(self, message: Any) -> None:
+    def submit(self, message: Any) -> None:
         call = self._dispatcher.admit(message, self._link)
-        if not call.expects_reply:  # An answer or a cancellation may be what frees a slot.
-            return await self._dispatcher.serve(call)
-        self._waiting.append(call)
-        self._start_waiting()
-        while len(self._waiting) > self._limit:
+        # An answer or a cancellation never waits: it may be what frees a slot.
+        if call.expects_reply and (self._waiting or not self._has_slot()):
+            self._waiting.append(call)
+        else:
+            self._running[call] = self._loop.create_task(self._serve(call))
+
+    @property
+    def full(self) -> bool:
+        return len(self._waiting) + len(self._running) - len(self._link.parked) > 2 * self._limit
+
+    async def accept(self, message: Any) -> None:
+        self.submit(message)
+        await self.room()
+
+    async def room(self) -> None:
+        while self.full:
             self._moved.clear()
             await self._moved.wait()
-        return None
 
     async def drain(self) -> None:
         while self._running:
@@ -58,8 +68,11 @@ class Pipeline:
         if self._running:
             await asyncio.wait(self._running.values(), timeout=2 * CLEANUP_SECONDS)
 
+    def _has_slot(self) -> bool:
+        return len(self._running) - len(self._link.parked) < self._limit
+
     def _start_waiting(self) -> None:
-        while self._waiting and len(self._running) - len(self._link.parked) < self._limit:
+        while self._waiting and self._has_slot():
             call = self._waiting.popleft()
             self._running[call] = self._loop.create_task(self._serve(call))
         self._moved.set()
@@ -87,8 +100,7 @@ class Transport:
 
         A result may hold `Text` and `Blob` streams, which are then yours to read or close.
         """
-        link = QueueLink(self.dispatcher.limits.result_size)
-        link.user = user
+        link = QueueLink(user=user, result_size=self.dispatcher.limits.result_size)
         intake = asyncio.create_task(self._take_in(requests, link))
         intake.add_done_callback(lambda _: link.outputs.put_nowait(None))
         try:
@@ -128,16 +140,14 @@ class Transport:
             await pipeline.drain()
 
 
-class QueueLink(Link):
+class QueueLink(Link, kw_only=True):
     """Hands messages to a consumer in this process."""
 
-    def __init__(self, result_size: int | None) -> None:
-        super().__init__()
-        self._result_size = result_size
-        self.outputs: asyncio.Queue[Any] = asyncio.Queue()
-        self.room = asyncio.Semaphore(OUTPUT_AHEAD)
-        # The sources of each reply that waits in `outputs`, by the reply's identity.
-        self.undelivered: dict[int, list[Source]] = {}
+    result_size: int | None
+    outputs: asyncio.Queue[Any] = msgspec.field(default_factory=asyncio.Queue)
+    room: asyncio.Semaphore = msgspec.field(default_factory=lambda: asyncio.Semaphore(OUTPUT_AHEAD))
+    # The sources of each reply that waits in `outputs`, by the reply's identity.
+    undelivered: dict[int, list[Source]] = {}
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         # Behind its own reply, it could wait for a consumer that is waiting for its stream.
@@ -150,7 +160,7 @@ class QueueLink(Link):
     async def reply(self, call: Call, message: JSON | list[JSON]) -> None:
         body = encoding.encode(message)
         if isinstance(body, bytes):
-            check_size(call, len(body), self._result_size)
+            check_size(call, len(body), self.result_size)
             await self.room.acquire()
             self.outputs.put_nowait(msgspec.json.decode(body))
             return

@@ -6,11 +6,10 @@ import stat
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 from ..wire import threads
 
-READ_SIZE = 256 * 1024
+READ_SIZE = 64 * 1024
 # Past this much unsent output, writers wait.
 HIGH_WATER = 256 * 1024
 
@@ -42,11 +41,11 @@ class Pipes(asyncio.Protocol):
         self._input, self._output = claim_descriptors()
         self._loop = asyncio.get_running_loop()
         self._on_reader_gone = on_reader_gone
-        self._reader: asyncio.StreamReader | None = None
-        self._transports: list[Any] = []
+        self._watchable = _is_own_pipe(self._input, self._output, 2)
         self._writer: asyncio.WriteTransport | None = None
         self._pending: list[bytes] = []
         self._pending_size = 0
+        self.congested = False
         # Set while all that left `_pending` has reached the reader's side.
         self._clear = asyncio.Event()
         self._clear.set()
@@ -56,21 +55,15 @@ class Pipes(asyncio.Protocol):
 
     async def open(self) -> None:
         self._make_blocking()  # A parent may hand them over non-blocking, which a thread can't use.
-        if _is_own_pipe(self._input, self._output, 2):
-            self._reader = asyncio.StreamReader(READ_SIZE)
-            protocol = asyncio.StreamReaderProtocol(self._reader)
-            file = os.fdopen(os.dup(self._input), "rb", 0)
-            self._transports.append((await self._loop.connect_read_pipe(lambda: protocol, file))[0])
         if _is_own_pipe(self._output, self._input, 2):
             file = os.fdopen(os.dup(self._output), "wb", 0)
             self._writer, _ = await self._loop.connect_write_pipe(lambda: self, file)
             self._writer.set_write_buffer_limits(0)
-            self._transports.append(self._writer)
 
     def close(self) -> None:
         self._gone = True
-        for transport in self._transports:
-            transport.close()
+        if self._writer:
+            self._writer.close()
         self._make_blocking()  # A shell may hand the same pipes to its next command.
 
     def _make_blocking(self) -> None:
@@ -78,25 +71,53 @@ class Pipes(asyncio.Protocol):
             os.set_blocking(self._input, True)
             os.set_blocking(self._output, True)
 
-    async def read(self) -> bytes:
+    async def read(self, take: Callable[[bytes], bool]) -> bool:
+        """Give the input to `take` for as long as that returns True. False at its end."""
+        if not self._watchable:
+            while (data := await threads.run(self._read_some)) and take(data):
+                pass
+            return bool(data)
+        outcome: asyncio.Future[bool] = self._loop.create_future()
+
+        def on_readable() -> None:  # Not through a task, which would cost a turn of the loop.
+            try:
+                if not outcome.done() and not ((data := self._read_some()) and take(data)):
+                    outcome.set_result(bool(data))
+            except BlockingIOError:
+                pass
+            except Exception as error:
+                outcome.set_exception(error)
+
+        self._loop.add_reader(self._input, on_readable)
         try:
-            if self._reader:
-                return await self._reader.read(READ_SIZE)
-            return await threads.run(os.read, self._input, READ_SIZE)
+            return await outcome
+        finally:
+            self._loop.remove_reader(self._input)
+
+    def _read_some(self) -> bytes:
+        try:
+            return os.read(self._input, READ_SIZE)
+        except BlockingIOError:
+            raise
         except OSError:  # A reset socket or a closed terminal is the end of input too.
             return b""
 
-    async def write(self, data: bytes) -> None:
-        """Queue `data` before any wait. All that one turn of the loop queues is one write."""
-        if not self._pending:
+    def put(self, data: bytes, *, join: bool) -> None:
+        """Queue `data`. With `join`, all that this turn of the loop queues is one write."""
+        if join and not self._pending:
             self._loop.call_soon(self._flush)
         self._pending.append(data)
         self._pending_size += len(data)
-        if self._pending_size > HIGH_WATER:
+        self.congested = self._pending_size > HIGH_WATER
+        if not join:
+            self._flush()
+
+    async def relief(self) -> None:
+        """Wait while too much is queued."""
+        while self.congested and not self._gone:
             await asyncio.sleep(0)
-            while self._pending and not self._gone:
-                await self._clear.wait()
-                self._flush()
+            await self._clear.wait()
+            self._flush()
 
     async def drain(self) -> None:
         while (self._pending or not self._clear.is_set()) and not self._gone:
@@ -107,7 +128,7 @@ class Pipes(asyncio.Protocol):
         if not self._pending or not self._clear.is_set():
             return
         data, self._pending, self._pending_size = b"".join(self._pending), [], 0
-        self.last_written = self._loop.time()
+        self.congested, self.last_written = False, self._loop.time()
         if self._gone:
             return
         if self._writer:

@@ -2,37 +2,39 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
 from typing import Any
 
 from ..codecs import Codec, NdjsonCodec
 from ..protocol.dispatch import Server
 from ..wire.calls import Call
 from ..wire.errors import INTERNAL_ERROR, MCPError, over
-from ..wire.limits import Limits
 from ..wire.messages import JSON, error_reply
 from ..wire.sources import CLEANUP_SECONDS
 from .pipeline import Pipeline, Transport
 from .pipes import Pipes, claim_descriptors
-from .writer import SHARED_LINE_HOLD, Writer
+from .writer import SHARED_LINE_HOLD, Writer, check_size
 
 
-class StdioLink(Writer):
-    hold = SHARED_LINE_HOLD
-
-    def __init__(self, codec: Codec, pipes: Pipes, limits: Limits) -> None:
-        super().__init__(limits)
-        self._codec = codec
-        self._pipes = pipes
+class StdioLink(Writer, kw_only=True):
+    codec: Codec
+    pipes: Pipes
+    hold: int = SHARED_LINE_HOLD
 
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
-        return await self.send_aside(self._codec, call, message)
+        return await self.send_aside(self.codec, call, message)
 
-    def reply(self, call: Call, message: JSON | list[JSON]) -> Awaitable[None]:
-        return self.send_reply(self._codec, call, self._codec.encode(message))
+    async def reply(self, call: Call, message: JSON | list[JSON]) -> None:
+        body = self.codec.encode(message)
+        # A whole frame is queued in one step, so on a free line it has no need to hold it.
+        if type(body) is bytes and not self.line.locked() and not self.pipes.congested:
+            check_size(call, len(body), self.limits.result_size)
+            self.pipes.put(body, join=len(self.calls) > 1)
+        else:
+            await self.send_reply(self.codec, call, body)
 
-    def write(self, data: bytes) -> Awaitable[None]:
-        return self._pipes.write(data)
+    async def write(self, data: bytes) -> None:
+        self.pipes.put(data, join=True)
+        await self.pipes.relief()
 
 
 class StdioTransport(Transport):
@@ -50,7 +52,7 @@ class StdioTransport(Transport):
         claim_descriptors()  # First, since the lifespan may print.
         self._intake = asyncio.current_task()  # Until it reads, a shutdown cancels the start-up.
         pipes = Pipes(on_reader_gone=self._give_up)
-        link = StdioLink(self.codec, pipes, self.dispatcher.limits)
+        link = StdioLink(codec=self.codec, pipes=pipes, limits=self.dispatcher.limits)
         async with self.dispatcher.lifespan.held(), self.connection(link) as pipeline:
             self._intake = asyncio.create_task(self._read(pipes, pipeline))
             try:
@@ -77,11 +79,16 @@ class StdioTransport(Transport):
     async def _read(self, pipes: Pipes, pipeline: Pipeline) -> None:
         await pipes.open()
         decoder = self.codec.decoder(self.dispatcher.limits.message_size)
-        while data := await pipes.read():
+
+        def take(data: bytes) -> bool:
             for message in decoder.feed(data):
-                await pipeline.accept(message)
+                pipeline.submit(message)
+            return not pipeline.full
+
+        while await pipes.read(take):
+            await pipeline.room()
         for message in decoder.end():
-            await pipeline.accept(message)
+            pipeline.submit(message)
 
     async def _finish(self, pipes: Pipes, link: StdioLink, pipeline: Pipeline) -> int:
         async def drain() -> None:

@@ -16,15 +16,12 @@ from ..wire.messages import JSON
 SHARED_LINE_HOLD = 1024 * 1024
 
 
-class Writer(Link):
+class Writer(Link, kw_only=True):
     """A link that ends in bytes. A subclass supplies `write`."""
 
     # A streamed frame waits until it ends or passes this size, and only then takes the line.
-    hold = 0
-
-    def __init__(self, limits: Limits) -> None:
-        Link.__init__(self)
-        self.limits = limits
+    hold: int = 0
+    limits: Limits
 
     @cached_property
     def line(self) -> asyncio.Lock:

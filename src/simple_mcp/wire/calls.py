@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from .errors import MCPError
-from .messages import ID_TYPES, JSON, RequestId, expects_reply
+from .messages import JSON, RequestId
 from .revisions import LATEST_HANDSHAKE, Revision
 from .sources import Source
 
@@ -42,27 +42,29 @@ class Peer(msgspec.Struct, frozen=True):
 STRANGER = Peer(LATEST_HANDSHAKE)
 
 
-class Link:
+class Link(msgspec.Struct, eq=False, kw_only=True, dict=True):
     """What a transport gives the protocol: one connection, or one HTTP request."""
 
     user: User | None = None
     # Over HTTP only, with lower-case names.
     headers: dict[bytes, bytes] | None = None
     # False if the body may hold many messages, which one set of headers can't all mirror.
-    must_mirror = True
+    must_mirror: bool = True
     # True if those messages were put in a list, not as a batch but for one JSON reply to answer.
-    gathered = False
+    gathered: bool = False
     # What `initialize` said on this link.
     peer: Peer | None = None
     # What a handshake client set. Only a connection keeps it; over HTTP the bus does.
     settings: dict[str, str] | None = None
-    can_listen = True
-    input_ended = False
+    # Given where it is known, since to look it up costs a system call.
+    loop: asyncio.AbstractEventLoop | None = None
+    can_listen: bool = True
+    input_ended: bool = False
+    calls: set["Call"] = set()
+    parked: set[Callable[[], None]] = set()
+    on_park: Callable[[], None] | None = None
 
-    def __init__(self) -> None:
-        self.calls: set[Call] = set()
-        self.parked: set[Callable[[], None]] = set()
-        self.on_park: Callable[[], None] | None = None
+    __repr__ = object.__repr__  # The headers hold a token.
 
     async def notify(self, call: "Call | None", message: JSON, *, asked: bool = True) -> bool:
         """Send a message ahead of the reply, or return False if there is no stream for it.
@@ -94,28 +96,28 @@ class Link:
             end()
 
 
-class Call:
+class Call(msgspec.Struct, eq=False, dict=True):
     """One incoming message, which need not be valid, from its arrival to its reply."""
 
-    def __init__(self, message: Any, link: Link) -> None:
-        self.message = message
-        self.link = link
-        self.expects_reply = expects_reply(message)
-        self.request_id: RequestId | None = None
-        self.method = ""
-        self.peer = STRANGER
-        self.task: asyncio.Task[Any] | None = None
-        self.sources: list[Source] = []
-        # `replying` means that the handler has returned, and the reply is on its way.
-        self.replying = self.finished = self.cancelled = False
-        # What the client is told, if the call failed.
-        self.failure: MCPError | None = None
-        if type(message) is dict:
-            if type(request_id := message.get("id")) in ID_TYPES:
-                self.request_id = request_id
-        elif isinstance(message, MCPError):
-            self.request_id = message.request_id
-        link.calls.add(self)
+    message: Any
+    link: Link
+    request_id: RequestId | None = None
+    method: str = ""
+    params: JSON = {}
+    expects_reply: bool = True
+    peer: Peer = STRANGER
+    task: asyncio.Task[Any] | None = None
+    sources: list[Source] = []
+    # The handler has returned, and the reply is on its way.
+    replying: bool = False
+    finished: bool = False
+    cancelled: bool = False
+    # Why the message is no valid request.
+    refusal: MCPError | None = None
+    # What the client is told, if the call failed.
+    failure: MCPError | None = None
+
+    __repr__ = object.__repr__
 
     @property
     def flowing(self) -> bool:

@@ -1,8 +1,10 @@
 """JSON-RPC envelopes: building them, and reading their fields."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-from .errors import INVALID_PARAMS, INVALID_REQUEST, MCPError
+import msgspec
+
+from .errors import INVALID_PARAMS, MCPError
 
 JSON = dict[str, Any]
 RequestId = str | int
@@ -14,6 +16,13 @@ TYPE_NAMES: dict[type, str] = {str: "a string", dict: "an object", list: "an arr
 
 META_PREFIX = "io.modelcontextprotocol/"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class Request(msgspec.Struct):
+    jsonrpc: Literal["2.0"]
+    id: RequestId
+    method: str
+    params: JSON | None = None
 
 
 def notification(method: str, params: JSON | None = None) -> JSON:
@@ -48,22 +57,12 @@ def expects_reply(message: Any) -> bool:
     return "result" not in message and "error" not in message
 
 
-def check_request(message: Any) -> None:
+def id_of(message: Any) -> RequestId | None:
+    """The id of a message that is no valid request, if it has one."""
     if isinstance(message, MCPError):
-        raise message
-    if type(message) is not dict:
-        problem = "a message must be a JSON object"
-    elif message.get("jsonrpc") != "2.0":
-        problem = '"jsonrpc" must be "2.0"'
-    elif type(message.get("method")) is not str:
-        problem = '"method" must be a string'
-    elif type(message.get("id")) not in ID_TYPES:
-        problem = '"id" must be a string or an integer'
-    elif (params := message.get("params")) is not None and type(params) is not dict:
-        problem = '"params" must be an object'
-    else:
-        return
-    raise MCPError(INVALID_REQUEST, f"Invalid request: {problem}")
+        return message.request_id
+    found = message.get("id") if type(message) is dict else None
+    return found if type(found) in ID_TYPES else None
 
 
 def field(fields: JSON, name: str, kind: type[T], default: T | None = None) -> T:

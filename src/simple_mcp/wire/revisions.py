@@ -1,12 +1,12 @@
 """The one table of differences between protocol revisions. No other file compares versions."""
 
-from typing import NamedTuple
+import msgspec
 
 from .errors import INVALID_PARAMS, UNSUPPORTED_VERSION, MCPError
 from .messages import JSON
 
 
-class Revision(NamedTuple):
+class Revision(msgspec.Struct, frozen=True):
     version: str
     # Field names, content types and capabilities that came later. See `ADDITIONS`.
     unknown: frozenset[str]
@@ -52,6 +52,7 @@ REVISIONS = {
     )
     for version in reversed(ADDITIONS)
 }
+MODERN_REVISIONS = {version: found for version, found in REVISIONS.items() if found.modern}
 HANDSHAKE_REVISIONS = {version: found for version, found in REVISIONS.items() if not found.modern}
 
 LATEST = REVISIONS["2026-07-28"]
