@@ -384,4 +384,20 @@ async def test_a_huge_string_is_sent_in_slices():
     ):
         chunks = [chunk async for chunk in result["content"][0]["text"]]
     assert "".join(chunks) == LARGE
-    assert max(map(len, chunks)) < len(LARGE) / 4
+    assert max(map(len, chunks)) < len(LARGE) / 3
+
+
+async def test_an_iterator_that_rewinds_in_iter_is_read_once():
+    class Countdown:
+        def __iter__(self):
+            self.left = 50_000
+            return self
+
+        def __next__(self):
+            self.left -= 1
+            if self.left < 0:
+                raise StopIteration
+            return "tick\n"
+
+    async with client_for(lambda: Text(Countdown())) as client:
+        assert (await client.call_tool("tool"))["content"][0]["text"] == "tick\n" * 50_000

@@ -36,7 +36,8 @@ class Signature:
         self.fields: dict[str, Field] = {}
         # What a partial has bound is the server's choice, and no caller's to replace.
         parameters = inspect.signature(fn).parameters
-        self.reserved = inspect.signature(target).parameters.keys() - parameters.keys() | bound
+        unbound = parameters if target is fn else inspect.signature(target).parameters
+        self.reserved = unbound.keys() - parameters.keys() | bound
         for name, parameter in parameters.items():
             hint = hints.get(name, Any)
             if parameter.kind is parameter.POSITIONAL_ONLY:
@@ -50,6 +51,8 @@ class Signature:
                 required = parameter.default is parameter.empty
                 default = NO_DEFAULT if required else parameter.default
                 self.fields[name] = field_of(hint, default, required=required)
+        # Its schema can hold no mistake, and so need not be built until it is used.
+        self.is_plain = all(_is_plain(field.hint) for field in self.fields.values())
         self._makes_defaults = any(field.factory for field in self.fields.values())
 
     @cached_property
@@ -137,6 +140,12 @@ def members(hint: Any) -> list[Any]:
     if get_origin(hint) in UNIONS:
         return [member for part in get_args(hint) for member in members(part)]
     return [hint]
+
+
+def _is_plain(hint: Any) -> bool:
+    if get_origin(hint) in (list, *UNIONS):
+        return all(map(_is_plain, get_args(hint)))
+    return hint in (str, int, float, bool, type(None), Any)
 
 
 def _described(field: Field) -> str | None:

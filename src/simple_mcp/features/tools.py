@@ -60,16 +60,20 @@ class Tool(Definition):
             if schema is not None and schema.get("type") != "object":
                 raise ValueError(f'The schemas of {self.name} need "type": "object"')
         self._written = None if input_schema is None else compile_schema(input_schema)
-        self._input: Schema | Shape = self._written or self.signature.arguments
         if self._written:
             self.read_arguments = self._read_as_written
         # Each header that mirrors an argument, with the path to that argument.
-        self.mirrored = _mirrored_arguments(self._input.published)
+        plain = self.signature.is_plain and not self._written
+        self.mirrored = {} if plain else _mirrored_arguments(self._input.published)
         self._output: Schema | Shape | None = None
         if output_schema is not None:
             self._output = compile_schema(output_schema)
         elif _declares_data(self.signature.returns):
             self._output = self.signature.output
+
+    @property
+    def _input(self) -> Schema | Shape:
+        return self._written or self.signature.arguments
 
     @property
     def rule(self) -> Rule:

@@ -5,6 +5,7 @@ Only the declared type decides. What can't be converted is left for validation t
 
 import re
 import sys
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -126,10 +127,26 @@ class Rule:
                     raise
         return result
 
+    def all_settled(self, values: list[Any]) -> bool:
+        """Whether no value needs work. Records are judged a column at a time, which runs in C."""
+        kinds = set(map(type, values))
+        if kinds != {dict} or not self.fields:
+            return kinds <= self.settled
+        names = values[0].keys()
+        if not self.nulls.keys() <= names <= self.fields.keys() or len(set(map(len, values))) > 1:
+            return False
+        try:
+            return all(
+                set(map(type, map(itemgetter(name), values))) <= self.fields[name].settled
+                for name in names
+            )
+        except KeyError:
+            return False
+
     def _apply_to_items(self, value: list[Any]) -> list[Any]:
         head = [rule.apply(item) for rule, item in zip(self.leading, value, strict=False)]
         rest = value[len(head) :]
-        if self.items is None or set(map(type, rest)) <= self.items.settled:
+        if self.items is None or self.items.all_settled(rest):
             return head + rest
         try:
             for item in rest:

@@ -1,6 +1,6 @@
 """What `Annotated` says, in msgspec's, pydantic's or annotated-types' words, as `Meta`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -42,6 +42,11 @@ def read_metadata(metadata: list[Any]) -> tuple[list[msgspec.Meta], list[msgspec
         else:
             needs_pydantic |= belongs_to_pydantic(item)
     return notes, None if needs_pydantic else constraints
+
+
+def has_foreign_constraints(hint: Any) -> bool:
+    others = [one for one in getattr(hint, "__metadata__", ()) if not isinstance(one, msgspec.Meta)]
+    return read_metadata(others)[1] != [] or any(map(has_foreign_constraints, get_args(hint)))
 
 
 def _settings(item: Any, names: Any) -> JSON:

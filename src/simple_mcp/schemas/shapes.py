@@ -21,13 +21,13 @@ from .foreign import (
     stand_in,
     through_pydantic,
 )
-from .metadata import read_metadata
+from .metadata import has_foreign_constraints, read_metadata
 from .validation import Schema, compile_schema, join_locations
 
 __all__ = ["UNIONS", "Field", "Shape"]
 
 UNIONS = (typing.Union, types.UnionType)
-Decode = Callable[[bytes], Any]
+Convert = Callable[[Any], Any]
 
 
 class Shape:
@@ -50,7 +50,7 @@ class Shape:
             self.schema = portable.inline(self._schema_of(self.type))
         if not output:
             self.schema = portable.explicit(self.schema)
-        self._reader: tuple[frozenset[str] | None, Schema | None, Decode] | None = None
+        self._reader: tuple[frozenset[str] | None, Schema | None, Convert] | None = None
 
     @cached_property
     def published(self) -> JSON:
@@ -63,19 +63,19 @@ class Shape:
 
     def read(self, value: Any) -> Any:
         if self._reader is None:
-            self._reader = self._flat_names(), self._pattern_guard(), _decoder(self.type)
-        names, guard, decode = self._reader
+            self._reader = self._flat_names(), self._pattern_guard(), _converter(self.type)
+        names, guard, convert = self._reader
         if names is not None and names.issuperset(value):
             try:
-                return decode(msgspec.json.encode(value))
-            except msgspec.ValidationError:
+                return convert(value)
+            except ValueError:
                 pass  # It may yet convert.
         value = self.rule.apply(value)
         if guard:
             guard.check(value)
         try:
-            return decode(msgspec.json.encode(value))
-        except msgspec.ValidationError as error:
+            return convert(value)
+        except ValueError as error:
             raise ValueError(join_locations(str(error))) from error
 
     @cached_property
@@ -91,8 +91,8 @@ class Shape:
             self._validator.check_json(encoded)
 
     @cached_property
-    def _decode(self) -> Decode:
-        return _decoder(self.type)
+    def _decode(self) -> Convert:
+        return msgspec.json.Decoder(self.type, dec_hook=read_foreign).decode
 
     @cached_property
     def _validator(self) -> Schema:
@@ -139,6 +139,8 @@ class Shape:
             return through_pydantic(hint) if origin else foreign_for(hint)
         if is_record(origin or hint):
             return self._class(hint)
+        if hasattr(hint, "_field_defaults") or hasattr(hint, "__attrs_attrs__"):
+            return self._as_it_is(hint)
         if origin is None or origin is Literal or not args:
             return hint
         parts = tuple(self._rewrite(arg) for arg in args)
@@ -148,6 +150,13 @@ class Shape:
         if origin in UNIONS:
             return self._union(parts)
         return origin[parts if len(parts) > 1 else parts[0]]
+
+    def _as_it_is(self, cls: Any) -> Any:
+        """A NamedTuple or attrs class. msgspec would pass over others' constraints in silence."""
+        for hint in typing.get_type_hints(cls, include_extras=True).values():
+            if has_foreign_constraints(hint):
+                raise TypeError(f"{cls.__name__} takes constraints as msgspec.Meta only")
+        return cls
 
     def _annotated(self, hint: Any) -> Any:
         base, *metadata = get_args(hint)
@@ -188,7 +197,7 @@ class Shape:
             self._rewrites += 1
             self._native = False
             schema = {"anyOf": [self._schema_of(member) for member in members]}
-            return stand_in(lambda output: schema, _nested(_best_fit(members)))
+            return stand_in(lambda output: schema, _best_fit(members))
         return union
 
     def _class(self, hint: Any) -> Any:
@@ -212,13 +221,13 @@ class Shape:
         if issubclass(cls, msgspec.Struct) and cls.__struct_config__.array_like:
             raise TypeError(f"the array_like Struct {cls.__name__} takes msgspec's own hints only")
         record.__doc__ = written_doc(cls)
-        schema, decode = self._record_schema(record, fields), _decoder(record)
+        schema, convert = self._record_schema(record, fields), _converter(record)
 
         def read(data: Any) -> Any:
-            values = decode(msgspec.json.encode(data))
+            values = convert(data)
             return values if self._output else build(cls, fields, values)
 
-        foreign.schema, foreign.read = lambda output: schema, _nested(read)
+        foreign.schema, foreign.read = lambda output: schema, read
         return foreign
 
     def _record(self, fields: dict[str, Field], name: str = "Arguments") -> Any:
@@ -231,19 +240,20 @@ class Shape:
         return typing.TypedDict(name, hints)  # type: ignore[operator]
 
 
-def _decoder(hint: Any) -> Decode:
-    # Through JSON, since a decoder compiles its type once and `msgspec.convert` at every call.
-    return msgspec.json.Decoder(hint, dec_hook=read_foreign).decode
+def _converter(hint: Any) -> Convert:
+    # Inside a Struct, since `msgspec.convert` compiles any other type anew at every call.
+    holder = msgspec.defstruct("Holder", [("value", hint)], array_like=True)
 
-
-def _nested(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def located(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         try:
-            return read(value)
-        except msgspec.ValidationError as error:  # msgspec adds the outer path only to others.
-            raise ValueError(str(error)) from error
+            held: Any = msgspec.convert([value], holder, str_keys=True, dec_hook=read_foreign)
+        except msgspec.ValidationError as error:
+            # A plain ValueError, since msgspec adds an outer path only to those.
+            problem, _, place = str(error).rpartition("`$[0]")
+            raise ValueError(f"{problem}`${place}") from error
+        return held.value
 
-    return located
+    return convert
 
 
 def _best_fit(members: tuple[Any, ...]) -> Callable[[Any], Any]:

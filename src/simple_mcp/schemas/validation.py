@@ -65,4 +65,4 @@ def join_locations(message: str) -> str:
     """Each reader on the way out has added its own part of the place."""
     problem, *places = message.split(" - at `$")
     steps = "".join(place.removesuffix("`") for place in reversed(places))
-    return f"{problem} - at `${steps}`" if places else problem
+    return f"{problem} - at `${steps}`" if steps else problem

@@ -46,13 +46,15 @@ class Exchange(Writer, kw_only=True):
 
     async def read_on(self, event: MutableMapping[str, Any], limit: int) -> bytes:
         """The body that begins with `event`, up to its end or to just past `limit`."""
-        body = bytearray(event.get("body", b""))
-        while event.get("more_body") and len(body) <= limit:
+        pieces = [event.get("body", b"")]
+        size = len(pieces[0])
+        while event.get("more_body") and size <= limit:
             event = await self.receive()
-            body += event.get("body", b"")
+            pieces.append(event.get("body", b""))
+            size += len(pieces[-1])
         if event["type"] == "http.disconnect":
             self.hang_up()
-        return bytes(body)
+        return b"".join(pieces)
 
     async def glimpse(self) -> bytes:
         """The start of a body that is refused, if it is on its way anyway."""

@@ -25,6 +25,7 @@ def run_stdio(transport: StdioTransport) -> None:
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, transport.shut_down)
         return await transport.connect()
 
+    _keep_buffers_mapped()
     with asyncio.Runner(loop_factory=_loop_factory()) as runner:
         try:
             code = runner.run(serve())
@@ -41,6 +42,15 @@ def run_stdio(transport: StdioTransport) -> None:
         sys.exit(code)
 
 
+def _keep_buffers_mapped() -> None:
+    """Stop glibc from unmapping each chunk's buffer, only to fault it in again for the next.
+
+    It keeps freed blocks up to the size of the largest one that it has seen freed: see
+    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and so takes no memory.
+    """
+    bytes(4 * 1024 * 1024)
+
+
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
     if sys.platform == "win32":
         return None
@@ -55,6 +65,7 @@ def run_http(app: Any, host: str, port: int, path: str, limits: Limits, **option
 
     from .joining import JoiningProtocol
 
+    _keep_buffers_mapped()
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
         # Accepted sockets inherit these. Without the time-out, a stalled reader's never closes.

@@ -91,7 +91,7 @@ def dumps(value: Any, hook: Callable[[Any], Any] = simplify) -> bytes:
         data = msgspec.json.encode(_without_surrogates(plain(value)), enc_hook=hook)
     if not data.isascii():
         for raw, escaped in LINE_BREAKS:
-            if raw[0] in data:
+            if raw[0] in data and raw[-1] in data:  # A search for one byte is far quicker.
                 data = data.replace(raw, escaped)
     return data
 

@@ -68,11 +68,11 @@ def id_of(message: Any) -> RequestId | None:
 def field(fields: JSON, name: str, kind: type[T], default: T | None = None) -> T:
     """One parameter of a request. Null counts as absent, and then the default applies."""
     value = fields.get(name)
-    if value is None:
-        value = default
-    if type(value) is not kind:
-        raise MCPError(INVALID_PARAMS, f'Invalid params: "{name}" must be {TYPE_NAMES[kind]}')
-    return value
+    if type(value) is kind:
+        return value
+    if value is None and default is not None:
+        return default
+    raise MCPError(INVALID_PARAMS, f'Invalid params: "{name}" must be {TYPE_NAMES[kind]}')
 
 
 def log_level(level: Any) -> str:

@@ -3,17 +3,17 @@
 import asyncio
 import inspect
 import io
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from . import threads
 from .errors import ToolError, logger
 
 # A multiple of three, so that base64 carries nothing from one file chunk to the next.
-CHUNK_SIZE = 192 * 1024
+CHUNK_SIZE = 384 * 1024
 # What a chunk counts for beyond its length, so that tiny and empty ones fill a batch too.
 CHUNK_OVERHEAD = 32
 # How long a part-filled batch waits for more.
@@ -22,7 +22,6 @@ LINGER_SECONDS = 0.002
 CLEANUP_SECONDS = 1
 
 Chunk = str | bytes
-_END = object()
 
 # The sources made during the current request, which closes them whether or not it sends them.
 request_sources: ContextVar[list["Source"]] = ContextVar("request_sources")
@@ -41,14 +40,15 @@ class Source:
         # What a plain function opened may work only on its thread, as sqlite3 does.
         anywhere = self._is_async or isinstance(origin, io.IOBase)
         self._worker = None if anywhere else threads.hold_current()
-        self._chunks: deque[Chunk] = deque()
-        self._size = 0
+        self._chunks: list[Chunk] = []
         # Set while the reader has filled a batch, and waits for that to be taken.
         self._go_on: Callable[[], None] | None = None
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._error: BaseException | None = None
-        self._started = self._claimed = self._stopped = self._reading = self._hungry = False
+        self._started = self._claimed = self._stopped = self._reading = False
+        # The one flag that the reader checks for each chunk: it is awaited, or told to stop.
+        self._hungry = True
         self._closed: asyncio.Future[None]
         request_sources.get([]).append(self)
 
@@ -72,12 +72,13 @@ class Source:
         try:
             while await self.peek() is not None:
                 self._news.clear()
-                if self._size < CHUNK_SIZE and not self._closed.done():
+                if not (self._go_on or self._closed.done()):
                     timer = self._closed.get_loop().call_later(LINGER_SECONDS, self._news.set)
                     await self._news.wait()
                     timer.cancel()
                     await self.peek()
-                batch = [self._chunks.popleft() for _ in range(len(self._chunks))]
+                batch = self._chunks[:]
+                del self._chunks[: len(batch)]  # A thread may have added more since.
                 self._resume()
                 yield batch
         finally:
@@ -86,7 +87,7 @@ class Source:
     def stop(self) -> asyncio.Future[None]:
         """Stop reading and close the origin. The future tells when that is done."""
         if not self._stopped:
-            self._stopped, self.flowing = True, False
+            self._stopped, self._hungry, self.flowing = True, True, False
             if self._started and not self._closed.done():
                 self._error = RuntimeError("The stream was closed before its end")
             self._start()
@@ -112,11 +113,12 @@ class Source:
 
     def _pause(self, go_on: Callable[[], None]) -> None:
         self._go_on = go_on
+        self._news.set()
         self._resume()
 
     def _resume(self) -> None:
         if self._go_on and (self._stopped or not self._chunks):
-            go_on, self._go_on, self._size = self._go_on, None, 0
+            go_on, self._go_on = self._go_on, None
             go_on()
 
     def _read_blocking(self, go_on: Callable[[], None]) -> None:
@@ -125,8 +127,14 @@ class Source:
             if not (self._stopped or self._reading):
                 self._reading = True
                 self._iterator = _file_chunks(origin) if hasattr(origin, "read") else iter(origin)
-            while not self._stopped and (chunk := next(self._iterator, _END)) is not _END:
-                if self._add(chunk):
+                # A `for` in each batch would restart an iterator that rewinds in `__iter__`.
+                self._steps = chain(self._iterator)
+            add, room = self._chunks.append, CHUNK_SIZE
+            for chunk in () if self._stopped else self._steps:
+                add(chunk if type(chunk) is str else (chunk := _checked(chunk)))
+                if self._hungry and self._announce():
+                    break
+                if (room := room - len(chunk) - CHUNK_OVERHEAD) <= 0:
                     threads.hold_current()
                     return threads.call_on(loop, self._pause, go_on)
         except BaseException as error:
@@ -141,13 +149,15 @@ class Source:
             if not self._stopped:
                 self._reading = True
                 chunks = _async_file_chunks(origin) if hasattr(origin, "read") else aiter(origin)
+                add, room = self._chunks.append, CHUNK_SIZE
                 async for chunk in chunks:
-                    if self._add(chunk):
-                        room = asyncio.Event()
-                        self._pause(room.set)
-                        await room.wait()
-                    if self._stopped:
+                    add(chunk if type(chunk) is str else (chunk := _checked(chunk)))
+                    if self._hungry and self._announce():
                         break
+                    if (room := room - len(chunk) - CHUNK_OVERHEAD) <= 0:
+                        taken, room = asyncio.Event(), CHUNK_SIZE
+                        self._pause(taken.set)
+                        await taken.wait()
         except BaseException as error:
             self._error = self._error or error
         self._reading = False
@@ -160,20 +170,12 @@ class Source:
                 self._failed_to_close(error)
         self._finish()
 
-    def _add(self, chunk: Any) -> bool:
-        """Queue a chunk, and say whether the batch is full."""
-        if not isinstance(chunk, (str, bytes)):
-            if not isinstance(chunk, (bytearray, memoryview)):
-                raise ToolError(f"A stream takes str or bytes, not {type(chunk).__name__}")
-            chunk = bytes(chunk)  # The source may reuse its buffer.
+    def _announce(self) -> bool:
+        """Wake whoever waits for a chunk. True if they want no more."""
+        self._hungry = False
         self.flowing = not self._stopped
-        self._chunks.append(chunk)
-        self._size += len(chunk) + CHUNK_OVERHEAD
-        full = self._size >= CHUNK_SIZE
-        if full or self._hungry:
-            self._hungry = False
-            threads.call_on(self._closed.get_loop(), self._news.set)
-        return full
+        threads.call_on(self._closed.get_loop(), self._news.set)
+        return self._stopped
 
     def _close(self, resource: Any, method: str) -> Any:
         try:
@@ -202,6 +204,14 @@ async def close_all(sources: list[Source]) -> None:
     sources.clear()
     if closing:
         await asyncio.wait(closing, timeout=CLEANUP_SECONDS)
+
+
+def _checked(chunk: Any) -> Chunk:
+    if isinstance(chunk, (bytes, str)):
+        return chunk
+    if isinstance(chunk, (bytearray, memoryview)):
+        return bytes(chunk)  # The source may reuse its buffer.
+    raise ToolError(f"A stream takes str or bytes, not {type(chunk).__name__}")
 
 
 def _distinct(iterator: Any, origin: Any) -> list[Any]:

@@ -66,8 +66,10 @@ class Stream:
         else:
             batches = _one_batch(source)
         async with aclosing(batches):
-            async for *small, last in batches:
-                yield _join([*small, last[:CHUNK_SIZE]])
+            async for batch in batches:
+                last = batch[-1]
+                batch[-1] = last[:CHUNK_SIZE]
+                yield _join(batch)
                 for start in range(CHUNK_SIZE, len(last), CHUNK_SIZE):
                     await asyncio.sleep(0)  # Nothing else here gives other calls a turn.
                     yield _join([last[start : start + CHUNK_SIZE]])

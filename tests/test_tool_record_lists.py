@@ -1,0 +1,46 @@
+"""Records that msgspec reads by itself, and long lists of records."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import pytest
+from pydantic import Field
+
+from simple_mcp import SimpleMCP, Tool
+from simple_mcp.testing import Client
+
+
+@dataclass
+class Row:
+    id: int
+    note: str | None
+
+
+def total(rows: list[Row]) -> int:
+    return sum(row.id for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ({"id": 2, "note": "x"}, '{"result":3}'),
+        ({"id": "2", "note": "x"}, '{"result":3}'),
+        ({"id": 2}, '{"result":3}'),
+        ({"id": 2, "nte": "x"}, "Unknown field 'nte' at `$.rows[1]`"),
+        ({"id": 2, "note": "x", "more": 1}, "Unknown field 'more' at `$.rows[1]`"),
+    ],
+)
+async def test_a_row_unlike_the_first_is_read_in_its_own_right(last, expected):
+    async with Client(SimpleMCP(tools=[total])) as client:
+        result = await client.call_tool("total", {"rows": [{"id": 1, "note": "x"}, last]})
+    assert expected in result["content"][0]["text"]
+
+
+def test_a_constraint_that_would_go_unenforced_is_refused_at_registration():
+    class Point(NamedTuple):
+        x: list[Annotated[int, Field(gt=0)]]
+
+    def plot(point: Point) -> None: ...
+
+    with pytest.raises(TypeError, match=r"Point takes constraints as msgspec\.Meta only"):
+        Tool(plot)
