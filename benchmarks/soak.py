@@ -17,8 +17,8 @@ from .traffic import MIXES, SETUP
 REQUESTS = {"http": 400_000, "stdio": 600_000}
 # Idle threads of the pool exit after five seconds.
 SETTLE_SECONDS = 6.5
-# The allocator keeps some of what a burst of large results took.
-GROWTH_ALLOWED = {"memory (MiB)": 10, "descriptors": 0, "threads": 0, "tasks": 0}
+# The allocator keeps some of what a burst took. A leak would show in the count of blocks too.
+GROWTH_ALLOWED = {"memory (MiB)": 10, "descriptors": 0, "threads": 0, "tasks": 0, "Python blocks": 2000}
 # The only errors that the mix should make the server log.
 EXPECTED_IN_LOG = (
     "Serving http://",
@@ -48,7 +48,7 @@ async def census(client):
     await asyncio.sleep(SETTLE_SECONDS)
     server = client.server
     counts = server.memory(), server.count("fd"), server.count("task")
-    return dict(zip(GROWTH_ALLOWED, (*counts, int(await client.call("census"))), strict=True))
+    return dict(zip(GROWTH_ALLOWED, (*counts, *map(int, (await client.call("census")).split())), strict=True))
 
 
 async def send_and_settle(client, interface, count, seed):
@@ -65,14 +65,15 @@ async def soak(interface, output, smoke):
     count = 300 if smoke else REQUESTS[interface]
     async with connect(interface, SETUP) as client:
         await client.initialize()
-        # The warm-up makes the late imports and fills the caches.
-        before = await send_and_settle(client, interface, max(300, count // 20), seed=0)
+        cold = client.server.memory()
+        # The warm-up makes the late imports, fills the caches, and grows the allocator's arenas.
+        before = await send_and_settle(client, interface, max(300, count // 2), seed=0)
         start = time.perf_counter()
         after = await send_and_settle(client, interface, count, seed=1)
         elapsed = time.perf_counter() - start - SETTLE_SECONDS
         log = client.server.log().splitlines()
     changes = [f"{number(before[name])} → {number(after[name])}" for name in GROWTH_ALLOWED]
-    output.row(interface, f"{count:,}", f"{elapsed:.0f} s", *changes)
+    output.row(interface, f"{count:,}", f"{elapsed:.0f} s", number(cold), *changes)
     grown = [name for name, room in GROWTH_ALLOWED.items() if after[name] > before[name] + room]
     if grown:
         raise Failure(f"These grew: {', '.join(grown)}")
@@ -81,7 +82,7 @@ async def soak(interface, output, smoke):
 
 
 def run(options):
-    soaks = Table("Soak", "Through", "Requests", "Time", *GROWTH_ALLOWED)
+    soaks = Table("Soak", "Through", "Requests", "Time", "MiB at start", *GROWTH_ALLOWED)
     bounds = Table(limits.TITLE, *limits.COLUMNS)
     trials = {interface: partial(soak, interface, soaks) for interface in MIXES}
     trials |= {f"limit-{name}": partial(limits.try_out, name, bounds) for name in limits.FIELDS}

@@ -1,12 +1,15 @@
 """The tools with which the soak and the trial of limits put simple-mcp under strain."""
 
 import asyncio
+import gc
+import sys
 
 from simple_mcp import Context, ToolError
 
 
 async def census() -> str:
-    return str(len(asyncio.all_tasks()))
+    gc.collect()
+    return f"{len(asyncio.all_tasks())} {sys.getallocatedblocks()}"
 
 
 async def wait(seconds: float) -> str:

@@ -48,7 +48,7 @@ def _keep_buffers_mapped() -> None:
     It keeps freed blocks up to the size of the largest one that it has seen freed: see
     M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and so takes no memory.
     """
-    bytes(4 * 1024 * 1024)
+    bytes(2 * 1024 * 1024)
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
