@@ -18,7 +18,13 @@ REQUESTS = {"http": 400_000, "stdio": 600_000}
 # Idle threads of the pool exit after five seconds.
 SETTLE_SECONDS = 6.5
 # The allocator keeps some of what a burst took. A leak would show in the count of blocks too.
-GROWTH_ALLOWED = {"memory (MiB)": 10, "descriptors": 0, "threads": 0, "tasks": 0, "Python blocks": 2000}
+GROWTH_ALLOWED = {
+    "memory (MiB)": 10,
+    "descriptors": 0,
+    "threads": 0,
+    "tasks": 0,
+    "Python blocks": 2000,
+}
 # The only errors that the mix should make the server log.
 EXPECTED_IN_LOG = (
     "Serving http://",
@@ -48,7 +54,11 @@ async def census(client):
     await asyncio.sleep(SETTLE_SECONDS)
     server = client.server
     counts = server.memory(), server.count("fd"), server.count("task")
-    return dict(zip(GROWTH_ALLOWED, (*counts, *map(int, (await client.call("census")).split())), strict=True))
+    return dict(
+        zip(
+            GROWTH_ALLOWED, (*counts, *map(int, (await client.call("census")).split())), strict=True
+        )
+    )
 
 
 async def send_and_settle(client, interface, count, seed):
