@@ -52,6 +52,8 @@ class SimpleMCP:
     ) -> None:
         if page_size is not None and page_size < 1:
             raise ValueError("page_size must be at least 1")
+        if not isinstance(limits, Limits | None):
+            raise TypeError("limits takes a Limits(...)")
         if lifespan and _needs_argument(lifespan):
             lifespan = partial(lifespan, self)
         self.name = name
@@ -121,6 +123,8 @@ class SimpleMCP:
     def run(self, transport: Literal["stdio", "http"] = "stdio", **options: Any) -> None:
         """Serve until told to stop. "http" takes `host`, `port` and `HttpTransport`'s options."""
         if transport == "stdio":
+            if options.keys() - {"codec"}:
+                raise TypeError(f'For {", ".join(options)}, use run("http", ...)')
             run_stdio(StdioTransport(self, **options))
         elif transport == "http":
             host, port = options.pop("host", "127.0.0.1"), options.pop("port", 8000)

@@ -1,6 +1,8 @@
 """Returned values as content blocks, for tools, resources and prompts alike."""
 
+import io
 import os
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote
@@ -22,6 +24,8 @@ BLOCK_FIELDS = {
     "resource": "resource",
     "resource_link": "uri",
 }
+BLOCK_KEYS = {*BLOCK_FIELDS.values(), "type", "mimeType", "annotations", "_meta"}
+BLOCK_KEYS |= {"name", "title", "description", "size", "icons"}  # Those of a link.
 # Offset, leading bytes and media type.
 SIGNATURES = (
     (0, b"\x89PNG", "image/png"),
@@ -41,6 +45,10 @@ class Media(dict[str, Any]):
     default_type: str
 
     def __init__(self, source: Origin | Blob, mime_type: str | None = None) -> None:
+        if isinstance(source, str) and "svg" not in (mime_type or ""):
+            raise TypeError(f"{type(self).__name__} takes bytes, or Path(name) for a file")
+        if isinstance(source, io.BytesIO):
+            mime_type = mime_type or _sniff(Blob(source.getbuffer()[:12].tobytes()))
         blob = source if isinstance(source, Blob) else Blob(source)
         kind = self.default_type.partition("/")[0]
         guesses = (media_type(blob), _sniff(blob), self.default_type)
@@ -69,7 +77,7 @@ class Linkable:
 
 @dataclass
 class Message:
-    """One turn of a prompt. `content` is anything that a tool could return."""
+    """One turn of a prompt. `content` is text, a stream or a block, or a list."""
 
     role: Literal["user", "assistant"]
     content: Any
@@ -77,7 +85,7 @@ class Message:
 
 @dataclass
 class ToolResult:
-    """A tool's result, field by field. `content` is anything that a tool could return."""
+    """A tool's result, field by field. `content` is text, a stream or a block, or a list."""
 
     content: Any = None
     structured_content: Any = None
@@ -85,12 +93,26 @@ class ToolResult:
     meta: JSON | None = None
 
 
-CONTENT_TYPES = (Stream, Media, Linkable, *BYTES)
+CONTENT_TYPES = (Stream, Media, Linkable, io.IOBase, *BYTES)
 
 
 def is_block(value: Any) -> bool:
     kind = value.get("type") if isinstance(value, dict) else None
-    return isinstance(kind, str) and kind in BLOCK_FIELDS and BLOCK_FIELDS[kind] in value
+    return (
+        isinstance(kind, str) and kind in BLOCK_FIELDS and _has_payload(value, BLOCK_FIELDS[kind])
+    )
+
+
+def _has_payload(block: JSON, field: str) -> bool:
+    return isinstance(block.get(field), dict if field == "resource" else (str, Stream, *BYTES))
+
+
+def file_stream(value: Any) -> Stream | None:
+    """An open file as a stream, or None if `value` is something else."""
+    if not (hasattr(value, "fileno") and hasattr(value, "read")):
+        return None
+    is_text = isinstance(value, io.TextIOBase) or getattr(value, "encoding", None)
+    return TextFile(value) if is_text else Blob(value)
 
 
 def is_content(value: Any) -> bool:
@@ -103,7 +125,7 @@ def is_content(value: Any) -> bool:
 
 
 def _is_block_or_text(value: Any) -> bool:
-    return isinstance(value, str) or is_block(value)
+    return isinstance(value, str) or (is_block(value) and value.keys() <= BLOCK_KEYS)
 
 
 def blocks_of(value: Any, mime_type: str | None = None) -> list[JSON]:
@@ -119,6 +141,9 @@ def blocks_of(value: Any, mime_type: str | None = None) -> list[JSON]:
 def block_of(item: Any, mime_type: str | None = None) -> JSON:
     if isinstance(item, str):
         return {"type": "text", "text": _sliced(item)}
+    item = file_stream(item) or item
+    if isinstance(item, Iterator | AsyncIterator):
+        raise ToolError("Cannot send an iterator inside a result: wrap it in Text or Blob")
     if isinstance(item, Text) and not isinstance(item, TextFile) and item.uri is None:
         return {"type": "text", "text": item}
     if isinstance(item, (Stream, *BYTES)):
@@ -131,10 +156,18 @@ def block_of(item: Any, mime_type: str | None = None) -> JSON:
     if isinstance(item, Linkable):
         return item.link()
     if is_block(item):
-        return {**item, "text": _sliced(item["text"])} if "text" in item else dict(item)
+        return with_slices(item)
     if isinstance(item, os.PathLike):
         return block_of(os.fsdecode(item))
     return {"type": "text", "text": json_text(*to_data(item))}
+
+
+def with_slices(fields: JSON) -> JSON:
+    """A block, or a resource's contents, in which a huge string goes out a slice at a time."""
+    return {
+        name: with_slices(value) if name == "resource" else _sliced(value)
+        for name, value in fields.items()
+    }
 
 
 def _sliced(text: Any) -> Any:
@@ -154,8 +187,8 @@ def prompt_messages(value: Any) -> list[JSON]:
     """Whatever has no role is the user's."""
     messages = []
     for item in value if isinstance(value, SEQUENCES) else [value]:
-        if isinstance(item, dict) and item.keys() == {"role", "content"}:
-            item = Message(**item)
+        if isinstance(item, dict) and item.keys() >= {"role", "content"}:
+            item = Message(item["role"], item["content"])
         role, content = (item.role, item.content) if isinstance(item, Message) else ("user", item)
         if role not in ("user", "assistant"):
             raise ToolError('The role of a message must be "user" or "assistant"')

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from ..bus.hub import Hub
 from ..bus.memory import LEVEL
 from ..codecs import resolve
+from ..wire import threads
 from ..wire.calls import Call, User
 from ..wire.errors import MISSING_CAPABILITY, MCPError, ToolError, logger
 from ..wire.messages import JSON, LOG_LEVELS, camel_case, log_level, notification, present
@@ -45,6 +46,8 @@ class Context(Call, kw_only=True):
     # The rest is the pipeline's own.
     hub: Hub
     questions: Questions | None = None
+    # The parameters as they arrived, for a rerun: the user's code may change `params`.
+    as_sent: bytes = b"{}"
     may_ask: bool = False
     tool_failed: bool = False
     # Whether any of the user's code has this object.
@@ -83,9 +86,11 @@ class Context(Call, kw_only=True):
 
     @property
     def may_speak(self) -> bool:
+        if self.method == "subscriptions/listen":
+            return True
         if not self.handed_out or self.flowing:
             return False
-        asks_on_stream = self.may_ask and self.peer.capabilities and not self.peer.revision.modern
+        asks_on_stream = self.peer.capabilities and not (self.peer.revision.modern or self.replying)
         return bool("progressToken" in self.meta or self.level or asks_on_stream)
 
     def wait(self, step: Coroutine[Any, Any, T]) -> T:
@@ -99,7 +104,7 @@ class Context(Call, kw_only=True):
             if self.cancelled or loop.is_closed():
                 step.close()
                 raise asyncio.CancelledError
-            return asyncio.run_coroutine_threadsafe(step, loop).result()
+            return threads.wait_for(asyncio.run_coroutine_threadsafe(step, loop))
         except concurrent.futures.CancelledError:  # `except Exception` would catch this kind.
             raise asyncio.CancelledError from None
 
@@ -215,9 +220,13 @@ class Context(Call, kw_only=True):
         return self.level or "info"
 
     async def _notify(self, message: JSON, *, asked: bool) -> None:
-        if self.cancelled or await self.link.notify(self, message, asked=asked):
+        if self.cancelled:
             return
-        if self.session_id:
+        if await self.link.notify(self, message, asked=asked):
+            await asyncio.sleep(
+                0
+            )  # It leaves at the end of this turn, which busy code would delay.
+        elif self.session_id:
             try:
                 await self.hub.publish(self.session_id, message)
             except Exception as error:

@@ -1,7 +1,6 @@
 """What tools, resources and prompts share: options, the access rule, and calling the function."""
 
 import inspect
-import io
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Sequence
 from typing import Any, ClassVar, Literal, TypedDict, Unpack
 
@@ -11,7 +10,7 @@ from ..wire.messages import JSON, camel_case, present
 from ..wire.revisions import Revision
 from ..wire.sources import Source
 from ..wire.streams import Blob, Stream, Text
-from .content import TextFile
+from .content import file_stream
 from .context import Context
 from .signatures import Signature, signature_of
 
@@ -38,6 +37,11 @@ class Definition:
     def __init__(self, fn: Callable[..., Any], **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"A {self.kind} has no option {', '.join(sorted(unknown))}")
+        extras = (options.get("annotations") or {}, *(options.get("icons") or ()))
+        if not all(isinstance(one, dict) for one in extras):
+            raise TypeError("annotations is a dict, and icons a list of dicts")
+        if options.get("when") is not None and not callable(options["when"]):
+            raise TypeError("when is a function of the Context")
         self.fn = fn
         self.signature = signature_of(fn)
         # Gives the keyword arguments for a call, or raises ValueError.
@@ -162,7 +166,6 @@ def _call_on_thread(
 def _as_source(value: Any) -> Any:
     if type(value) in PLAIN_TYPES or isinstance(value, Stream):
         return value
-    if hasattr(value, "fileno") and hasattr(value, "read"):
-        is_text = isinstance(value, io.TextIOBase) or getattr(value, "encoding", None)
-        return TextFile(value) if is_text else Blob(value)
+    if stream := file_stream(value):
+        return stream
     return Source(value) if isinstance(value, (Iterator, AsyncIterable)) else value

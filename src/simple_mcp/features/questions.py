@@ -8,7 +8,8 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
-from ..schemas.shapes import Field, Shape
+from ..schemas.fields import Field
+from ..schemas.shapes import Shape
 from ..schemas.validation import compile_schema
 from ..wire.encoding import digest
 from ..wire.errors import INVALID_PARAMS, MCPError, ToolError, excerpt
@@ -34,6 +35,10 @@ class Answer(Generic[T]):
     @property
     def accepted(self) -> bool:
         return self.action == "accept"
+
+    def __bool__(self) -> bool:
+        # Or `if await ctx.elicit(...)` would take a refusal for consent.
+        raise TypeError("An answer is neither true nor false: use .accepted or .data")
 
 
 class Sample(msgspec.Struct, rename="camel"):
@@ -148,6 +153,8 @@ _form_of_type = lru_cache(maxsize=256)(Form)
 def form_for(schema: Any) -> Form:
     if schema is None:
         schema = {"type": "object", "properties": {}}
+    if isinstance(schema, (list, set, str)):
+        raise ToolError("A form is a type or a JSON Schema. For a choice, use Literal[...]")
     return Form(schema) if isinstance(schema, dict) else _form_of_type(schema)
 
 

@@ -5,12 +5,23 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from ..wire.errors import INVALID_PARAMS, MCPError, ToolError, over
-from ..wire.messages import JSON, field, present
+from ..wire.messages import JSON, field
 from ..wire.revisions import LATEST, Revision
-from ..wire.streams import Blob, Stream
+from ..wire.streams import Blob, Stream, Text
 from .catalog import Catalog, Shelf, admits
-from .content import BYTES, Linkable, block_of, contents_of, is_block, is_content
+from .content import (
+    BYTES,
+    CONTENT_TYPES,
+    SEQUENCES,
+    Linkable,
+    Media,
+    contents_of,
+    file_stream,
+    is_block,
+    with_slices,
+)
 from .context import Context
+from .data import json_text, to_data
 from .definitions import Definition, Options
 from .templates import Template
 
@@ -48,29 +59,36 @@ class Resource(Definition, Linkable):
         if value is None:
             raise not_found(ctx, uri)
         if _in_wire_shape(value):
-            result = dict(value)
+            result = {**value, "contents": [with_slices(one) for one in value["contents"]]}
         else:
-            items = value if isinstance(value, (list, tuple)) and is_content(value) else [value]
-            result = {"contents": [self._contents(item, uri) for item in items]}
+            several = isinstance(value, SEQUENCES) and any(
+                isinstance(one, CONTENT_TYPES) for one in value
+            )
+            result = {
+                "contents": [self._contents(one, uri) for one in (value if several else [value])]
+            }
         revision = ctx.peer.revision
         if revision.unknown:
             result["contents"] = [revision.known(contents) for contents in result["contents"]]
         return result
 
     def _contents(self, item: Any, uri: str) -> JSON:
+        item = file_stream(item) or item
         if isinstance(item, (Stream, *BYTES)):
             stream = item if isinstance(item, Stream) else Blob(item)
             return contents_of(stream, stream.uri or uri, self.mime_type)
-        block = block_of(item)
-        if block["type"] == "resource":
-            return dict(block["resource"])
-        if "data" in block:
-            return present(uri=uri, mimeType=block.get("mimeType"), blob=block["data"])
-        if block["type"] != "text":
+        if isinstance(item, Media):
+            return {"uri": uri, "mimeType": item["mimeType"], "blob": item["data"]}
+        if is_block(item) and item.keys() == {"type", "resource"}:
+            return with_slices(item["resource"])
+        if isinstance(item, Linkable):
             raise ToolError("Cannot send a resource link as a resource's contents")
-        is_text = isinstance(item, (str, os.PathLike)) or is_block(item)
-        mime_type = self.mime_type or ("text/plain" if is_text else "application/json")
-        return {"uri": uri, "mimeType": mime_type, "text": block["text"]}
+        if isinstance(item, (str, os.PathLike)):
+            text: str | Text
+            text, mime_type = os.fsdecode(item), "text/plain"
+        else:
+            text, mime_type = json_text(*to_data(item)), "application/json"
+        return with_slices({"uri": uri, "mimeType": self.mime_type or mime_type, "text": text})
 
 
 class Resources(Catalog[Resource]):

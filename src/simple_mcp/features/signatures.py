@@ -1,16 +1,26 @@
 """What a user's function takes and returns, worked out once for each function."""
 
 import inspect
+import re
 import typing
 import weakref
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Annotated, Any, get_args, get_origin
 
-from ..schemas.fields import NO_DEFAULT, Field, field_of, made_defaults, unalias
-from ..schemas.shapes import UNIONS, Shape
+from ..schemas.fields import NO_DEFAULT, UNIONS, Field, field_of, made_defaults, unalias
+from ..schemas.shapes import Shape
+from ..wire.encoding import from_another_sdk
 from ..wire.messages import JSON
 from .context import Context
+
+# In the styles of Google, NumPy and Sphinx. All the rest of a docstring is for the model.
+PARAMETER_SECTION = re.compile(
+    r"""^(?:Args|Arguments|Parameters|Params):[ ]*\n (?:[ ].*\n?|\n)*
+      | ^Parameters\n-+\n (?:(?!.+\n-+$)(?:.+\n?|\n))*
+      | ^[:@](?:param|parameter|arg|argument|key|keyword|type)[ ].*\n? (?:[ ].*\n?)*""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 _known: weakref.WeakKeyDictionary[Any, dict[Any, "Signature"]] = weakref.WeakKeyDictionary()
 
@@ -47,6 +57,8 @@ class Signature:
             elif Context in members(hint):
                 self.context = name
                 self.reserved.add(name)
+            elif _is_mistaken_context(name, hint) and name not in bound:
+                raise TypeError(f"Annotate {name} of {self.name} with simple_mcp.Context")
             elif parameter.kind is not parameter.VAR_POSITIONAL and name not in bound:
                 required = parameter.default is parameter.empty
                 default = NO_DEFAULT if required else parameter.default
@@ -82,7 +94,8 @@ class Signature:
 
         parsed = docstring_parser.parse(self._doc)
         notes = {one.arg_name: one.description for one in parsed.params if one.description}
-        return ((parsed.description or "").strip() or None, notes) if notes else (self._doc, {})
+        rest = PARAMETER_SECTION.sub("", self._doc) if notes else self._doc
+        return rest.strip() or None, notes
 
     @cached_property
     def input_schema(self) -> JSON:
@@ -140,6 +153,12 @@ def members(hint: Any) -> list[Any]:
     if get_origin(hint) in UNIONS:
         return [member for part in get_args(hint) for member in members(part)]
     return [hint]
+
+
+def _is_mistaken_context(name: str, hint: Any) -> bool:
+    """It would be published as an argument, for the model to make up."""
+    foreign = any(from_another_sdk(one) and one.__name__ == "Context" for one in members(hint))
+    return foreign or (name == "ctx" and hint is Any)
 
 
 def _is_plain(hint: Any) -> bool:

@@ -151,7 +151,10 @@ class Tool(Definition):
     def _structured(self, value: Any) -> tuple[JSON, bytes | None]:
         """`value` as a checked object, and its JSON unless it holds streams."""
         output = self._output
-        data, encoded = to_data(output.dump(value) if isinstance(output, Shape) else value)
+        shape = output if isinstance(output, Shape) else None
+        data, encoded = to_data(shape.dump(value) if shape and shape.dump else value)
+        if shape and shape.prune(data):
+            data, encoded = to_data(data)
         if output:
             try:
                 output.check_json(encoded or dumps(data, lambda stream: ""))

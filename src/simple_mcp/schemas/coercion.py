@@ -5,6 +5,8 @@ Only the declared type decides. What can't be converted is left for validation t
 
 import re
 import sys
+from functools import cached_property
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -51,6 +53,12 @@ class Rule:
             self.kinds &= frozenset().union(*(option.kinds for option in self.options))
         if self.options or "properties" in schema:
             self.settled = self.kinds - {list, dict}
+        # Where only certain strings are allowed, any other may stand for a number.
+        textual = [rule for rule in self.options or [self] if str in rule.kinds]
+        self.words: list[Any] | None = None
+        if len(self.kinds) > 1 and textual and all(rule.values for rule in textual):
+            self.words = [value for rule in textual for value in rule.values or ()]
+            self.settled -= {str}
         self.fields = {name: child(part) for name, part in schema.get("properties", {}).items()}
         self.required = frozenset(schema.get("required", ()))
         extra = None if "patternProperties" in schema else schema.get("additionalProperties")
@@ -67,7 +75,7 @@ class Rule:
 
     def apply(self, value: Any) -> Any:
         """A converted copy of `value`. Raises `UnknownField`."""
-        if type(value) not in self.kinds:
+        if type(value) not in self.kinds or (self.words and value not in self.words):
             value = self._convert(value)
         kind = type(value)
         if kind in self.settled:
@@ -77,6 +85,35 @@ class Rule:
         if kind is dict:
             return self._apply_to_fields(value)
         return self._apply_to_items(value) if kind is list else value
+
+    def prune(self, value: Any) -> bool:
+        """Remove, in place, the fields that a closed object doesn't have. True if any went."""
+        if type(value) in self.settled:
+            return False
+        if self.options and not self.fields:
+            return min(self.options, key=lambda option: option.distance(value)).prune(value)
+        parts: list[tuple[Rule | None, Any]] = []
+        unknown = value.keys() - self.fields.keys() if self.closed and type(value) is dict else ()
+        for name in unknown:
+            del value[name]
+        if type(value) is dict and (self.fields or self.extra):
+            parts = [(self.fields.get(name, self.extra), item) for name, item in value.items()]
+        elif type(value) in (list, tuple) and (
+            self.leading or not self._has_nothing_to_prune(value)
+        ):
+            parts = list(zip(chain(self.leading, repeat(self.items)), value, strict=False))
+        return bool([part for rule, part in parts if rule and rule.prune(part)] or unknown)
+
+    def _has_nothing_to_prune(self, values: Any) -> bool:
+        """For a list of scalars or flat records, that shows without a loop in Python."""
+        item, kinds = self.items, set(map(type, values))
+        if item is None or kinds <= item.settled:
+            return True
+        return kinds == {dict} and item.is_flat and set().union(*values) <= item.fields.keys()
+
+    @cached_property
+    def is_flat(self) -> bool:
+        return all(rule.kinds <= rule.settled for rule in self.fields.values())
 
     def _convert(self, value: Any) -> Any:
         converted = _parse(value) if type(value) is str else value

@@ -1,6 +1,7 @@
 """The fields of a function or a record class: their hints and their defaults."""
 
 import dataclasses
+import types
 import typing
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,7 @@ import msgspec
 
 from .foreign import belongs_to_pydantic
 
+UNIONS = (typing.Union, types.UnionType)
 NO_DEFAULT: Any = dataclasses.MISSING
 
 

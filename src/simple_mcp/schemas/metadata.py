@@ -35,6 +35,8 @@ def read_metadata(metadata: list[Any]) -> tuple[list[msgspec.Meta], list[msgspec
             names = getattr(item, "__dataclass_fields__", None) or vars(item)
             settings = _settings(item, names)
             simple = all(isinstance(value, (int, float, str)) for value in settings.values())
+            # pydantic has patterns of its own, and allows for rounding in a multiple.
+            simple &= "pattern" not in settings and isinstance(settings.get("multiple_of", 1), int)
             if settings and simple and settings.keys() <= CONSTRAINTS:
                 constraints.append(msgspec.Meta(**settings))
             else:
@@ -42,6 +44,10 @@ def read_metadata(metadata: list[Any]) -> tuple[list[msgspec.Meta], list[msgspec
         else:
             needs_pydantic |= belongs_to_pydantic(item)
     return notes, None if needs_pydantic else constraints
+
+
+def has_own_constraints(metadata: list[Any]) -> bool:
+    return bool(read_metadata([one for one in metadata if isinstance(one, msgspec.Meta)])[1])
 
 
 def has_foreign_constraints(hint: Any) -> bool:

@@ -1,5 +1,6 @@
 """Rewriting a generated JSON Schema into the plain form that every host accepts."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,10 @@ SCHEMA_KEYWORDS = ("items", "additionalProperties", "propertyNames", "not", "if"
 LIST_KEYWORDS = ("anyOf", "oneOf", "allOf", "prefixItems")
 MAP_KEYWORDS = ("properties", "patternProperties", "$defs")
 
+CLASSES = {r"\w": r"\p{L}\p{M}\p{N}_", r"\d": r"\p{Nd}"}
+ESCAPE = re.compile(r"\\.")
+ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]")
+
 
 def map_children(schema: JSON, change: Callable[[JSON], JSON]) -> JSON:
     def visit(child: Any) -> Any:
@@ -37,15 +42,20 @@ def map_children(schema: JSON, change: Callable[[JSON], JSON]) -> JSON:
     return changed
 
 
-def count_keyword(schema: JSON, keyword: str) -> int:
-    counts = [int(keyword in schema)]
+def values_of(schema: JSON, keyword: str) -> list[Any]:
+    """What `keyword` says, wherever it stands in the schema."""
+    found = [schema[keyword]] if keyword in schema else []
 
     def visit(child: JSON) -> JSON:
-        counts.append(count_keyword(child, keyword))
+        found.extend(values_of(child, keyword))
         return child
 
     map_children(schema, visit)
-    return sum(counts)
+    return found
+
+
+def count_keyword(schema: JSON, keyword: str) -> int:
+    return len(values_of(schema, keyword))
 
 
 def inline(schema: JSON) -> JSON:
@@ -54,26 +64,52 @@ def inline(schema: JSON) -> JSON:
     # The target behind each of those names, since two types can share a name.
     targets: JSON = {}
 
-    def expand(node: JSON, known: JSON, inside: tuple[JSON, ...]) -> JSON:
+    def expand(node: JSON, known: JSON, in_cycle: bool) -> JSON:
         node = dict(node)
         known = {**known, **node.pop("$defs", {})}
         node.pop("discriminator", None)  # It points into `$defs`, and only repeats the tags.
-        name = node.get("$ref", "").removeprefix("#/$defs/")
-        if name not in known:
-            return map_children(node, lambda child: expand(child, known, inside))
-        target = known[name]
+        key = node.get("$ref", "").removeprefix("#/$defs/")
+        if key not in known:
+            return map_children(node, lambda child: expand(child, known, in_cycle))
+        target, recurs = known[key], _leads_to_itself(key, known)
         del node["$ref"]
-        if target not in inside:
-            return {**expand(target, known, (*inside, target)), **node}
+        # Only the outermost is spelled out: every path through a cycle would be factorial.
+        if not (recurs and in_cycle):
+            return {**expand(target, known, in_cycle or recurs), **node}
+        name = key.partition("@")[0]
         while targets.setdefault(name, target) != target:
             name += "_"
         if name not in recursive:
             recursive[name] = {}
-            recursive[name] = expand(target, known, (target,))
+            recursive[name] = expand(target, known, True)
         return {"$ref": f"#/$defs/{name}", **node}
 
-    expanded = expand(schema, {}, ())
+    expanded = expand(schema, {}, False)
     return {**expanded, "$defs": recursive} if recursive else expanded
+
+
+def _leads_to_itself(key: str, known: JSON) -> bool:
+    reached: set[str] = set()
+    pending = [key]
+    while pending and key not in reached:
+        refs = {ref.removeprefix("#/$defs/") for ref in values_of(known[pending.pop()], "$ref")}
+        pending += (refs - reached) & known.keys()
+        reached |= refs
+    return key in reached
+
+
+def with_unicode_classes(schema: JSON) -> JSON:
+    """In a hint's pattern `\\w` and `\\d` know every script. In a JSON Schema, only ASCII."""
+
+    def translate(token: re.Match[str]) -> str:
+        if token[0].startswith("["):
+            return ESCAPE.sub(lambda escape: CLASSES.get(escape[0], escape[0]), token[0])
+        return f"[{CLASSES[token[0]]}]" if token[0] in CLASSES else token[0]
+
+    schema = map_children(schema, with_unicode_classes)
+    if "pattern" in schema:
+        schema["pattern"] = ESCAPE_OR_CLASS.sub(translate, schema["pattern"])
+    return schema
 
 
 def explicit(schema: JSON) -> JSON:

@@ -112,6 +112,8 @@ class Call(msgspec.Struct, eq=False, dict=True):
     replying: bool = False
     finished: bool = False
     cancelled: bool = False
+    # The batch that it is a member of, which writes its reply.
+    batch: "Call | None" = None
     # Why the message is no valid request.
     refusal: MCPError | None = None
     # What the client is told, if the call failed.

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from functools import lru_cache
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 import msgspec
 
@@ -50,10 +50,19 @@ def simplify(value: Any) -> Any:
     raise ToolError(f"Cannot send a value of type {type(value).__name__}")
 
 
+def from_another_sdk(cls: Any) -> bool:
+    package = cls.__module__.partition(".")[0] if isinstance(cls, type) else None
+    return package in ("mcp", "mcp_types", "fastmcp")
+
+
 def pydantic_writer(hint: Any) -> Callable[[Any], Any]:
     """Gives a value as pydantic writes it for JSON, but with its streams and NaN left in place."""
     from pydantic import TypeAdapter
 
+    for cls in (hint, *get_args(hint)):
+        # As data, such a result would go out as a success whatever it says.
+        if from_another_sdk(cls) and cls.__name__.endswith(("Result", "Content", "Resource")):
+            raise ToolError(f"Cannot send the SDK's {cls.__name__}: use ToolResult, Text or Image")
     # In a list, since a model itself takes no settings from outside.
     config: Any = {**getattr(hint, "model_config", {}), "ser_json_inf_nan": "constants"}
     dump = TypeAdapter(list[hint], config=config).dump_python
@@ -209,5 +218,5 @@ def digest(value: Any) -> str:
     """A short fingerprint of a JSON value, whatever the order of its keys."""
     from hashlib import sha256
 
-    canonical = msgspec.json.encode(_without_surrogates(plain(value)), order="sorted")
+    canonical = msgspec.json.encode(msgspec.json.decode(dumps(value)), order="sorted")
     return sha256(canonical).hexdigest()[:32]

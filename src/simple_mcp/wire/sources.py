@@ -55,7 +55,7 @@ class Source:
     async def peek(self) -> Chunk | None:
         """The first chunk, which stays in place, or None if there is none."""
         self._start()
-        while not (self._chunks or self._closed.done()):
+        while not (self._has_chunk() or self._closed.done()):
             self._news.clear()
             self._hungry = True
             if not self._chunks:  # A thread may have added one before it could see the flag.
@@ -63,6 +63,13 @@ class Source:
         if self._error is not None:
             raise self._error
         return self._chunks[0] if self._chunks else None
+
+    def _has_chunk(self) -> bool:
+        """An empty string doesn't count: it can't tell a stream of text from one of bytes."""
+        while self._chunks and type(self._chunks[0]) is str and not self._chunks[0]:
+            del self._chunks[0]
+        self._resume()
+        return bool(self._chunks)
 
     async def batches(self) -> AsyncGenerator[list[Chunk], None]:
         """The chunks, in lists of about `CHUNK_SIZE`. Only the last of a list can be larger."""
@@ -221,6 +228,8 @@ def _distinct(iterator: Any, origin: Any) -> list[Any]:
 def _file_chunks(file: Any) -> Iterable[Chunk]:
     # A buffer's `read` would wait for a pipe to fill the chunk.
     read = file.read1 if isinstance(file, io.BufferedIOBase) else file.read
+    if isinstance(file, io.TextIOBase) and not file.seekable():
+        read = file.readline
     while chunk := read(CHUNK_SIZE):
         yield chunk
 

@@ -5,6 +5,7 @@ The pool grows with need, so that a stalled job starves no other, and never dela
 """
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import os
@@ -40,16 +41,18 @@ class Worker(threading.Thread):
     def run(self) -> None:
         while True:
             try:
-                self._jobs.get(timeout=IDLE_SECONDS)()
+                self.run_next(IDLE_SECONDS)
             except queue.Empty:
                 with contextlib.suppress(ValueError):  # Not idle: someone holds it.
                     _idle.remove(self)
                     _alive.discard(self)
                     return
-            else:
-                self.holds -= 1
-                if not self.holds:
-                    _idle.append(self)
+
+    def run_next(self, timeout: float | None) -> None:
+        self._jobs.get(timeout=timeout)()
+        self.holds -= 1
+        if not self.holds:
+            _idle.append(self)
 
 
 def hold_any() -> Worker:
@@ -71,6 +74,16 @@ def hold_current() -> Worker | None:
         return None
     worker.holds += 1
     return worker
+
+
+def wait_for(future: concurrent.futures.Future[T]) -> T:
+    """Block until it is done. A worker goes on with its jobs, which may be what it waits for."""
+    if worker := hold_current():
+        woken: list[object] = []
+        future.add_done_callback(partial(worker.submit, contextvars.Context(), woken.append))
+        while not woken:
+            worker.run_next(None)
+    return future.result()
 
 
 def busy() -> int:
