@@ -18,7 +18,9 @@ _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[ !#-\[\]-~]{0,128}")\s*'
 _START = rb"(?:%b)?(?:data:)?\s*\{\s*" % BOM
 LEADING_ID = re.compile(_START + rb'(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + b",")
 TRAILING_ID = re.compile(rb'"jsonrpc"\s*:\s*"2\.0"\s*,\s*' + _ID + rb"\}\s*\Z")
+METHOD_FIRST = re.compile(rb'\s*\{\s*"method"')
 ID_WINDOW = 512
+DECODE_STEP = 16 * 1024
 
 
 class Decoder:
@@ -40,7 +42,7 @@ class Decoder:
         """Keep a piece of the current frame. Gives the refusal once, as the limit is passed."""
         was_within = self._size <= self.limit
         self._size += len(piece)
-        if was_within:
+        if was_within and piece:
             self._pieces.append(piece)
             if self._size > self.limit:
                 cause = f"The message is {over('message_size', self.limit)}"
@@ -64,6 +66,21 @@ class LineDecoder(Decoder):
     """Reads a message from each line that is not blank."""
 
     separator = b"\n"
+    # The two ends of the current line, and its refusal if that waits for the id at its end.
+    _head = _tail = b""
+    _refusal: MCPError | None = None
+
+    def add(self, piece: bytes) -> list[Any]:
+        self._head = (self._head + piece[:ID_WINDOW])[:ID_WINDOW]
+        self._tail = (self._tail + piece[-ID_WINDOW:])[-ID_WINDOW:]
+        refusals = super().add(piece)
+        if (
+            refusals
+            and refusals[0].request_id is None
+            and METHOD_FIRST.match(self._head[: self.limit])
+        ):
+            self._refusal = refusals.pop()
+        return refusals
 
     def feed(self, data: bytes) -> list[Any]:
         *ended, rest = data.split(self.separator)
@@ -71,16 +88,19 @@ class LineDecoder(Decoder):
         for piece in ended:
             if self._size or len(piece) > self.limit:
                 messages += self.add(piece) + self.end()
-            elif piece.removeprefix(BOM).strip():
+            elif not _is_blank(piece):
                 messages.append(self.parse(piece))
         return messages + self.add(rest) if rest else messages
 
     def end(self) -> list[Any]:
-        frame = self.take()
-        return [self.parse(frame)] if frame and frame.removeprefix(BOM).strip() else []
+        frame, tail, refusal = self.take(), self._tail, self._refusal
+        self._head, self._tail, self._refusal = b"", b"", None
+        if refusal:
+            return [_with_id(refusal, tail)]
+        return [] if _is_blank(frame) else [self.parse(frame or b"")]
 
 
-class EventDecoder(LineDecoder):
+class EventDecoder(Decoder):
     """Reads a message from the `data` lines of each server-sent event."""
 
     def __init__(self, limit: int) -> None:
@@ -116,7 +136,8 @@ class EventDecoder(LineDecoder):
         name, _, value = line.removeprefix(BOM).partition(b":")
         if name == b"data":
             return self.add((b"\n" if self._size else b"") + value.removeprefix(b" "))
-        return [] if line else super().end()
+        frame = None if line else self.take()
+        return [] if _is_blank(frame) else [self.parse(frame or b"")]
 
 
 class Codec:
@@ -131,10 +152,14 @@ class Codec:
     keep_alive = b""
     decoder: type[Decoder] = Decoder
 
-    def decode(self, body: bytes) -> list[Any]:
-        """The messages of a whole body, which is within the size limit."""
-        decoder = self.decoder(len(body))
-        return decoder.feed(body) + decoder.end()
+    def decode(self, body: bytes, most: int) -> list[Any]:
+        """The messages of a whole body within the size limit. It stops soon after `most`."""
+        decoder, messages = self.decoder(len(body)), []
+        for start in range(0, len(body), DECODE_STEP):
+            messages += decoder.feed(body[start : start + DECODE_STEP])
+            if len(messages) > most:
+                return messages
+        return messages + decoder.end()
 
     def encode(self, message: Any) -> bytes | AsyncIterable[bytes]:
         """One frame: whole, or in chunks if the message holds streams."""
@@ -146,8 +171,8 @@ class JsonCodec(Codec):
     framed = False
     keep_alive = b" "
 
-    def decode(self, body: bytes) -> list[Any]:
-        return [_parse_json(body)] if self.decoder is Decoder else super().decode(body)
+    def decode(self, body: bytes, most: int) -> list[Any]:
+        return [_parse_json(body)] if self.decoder is Decoder else super().decode(body, most)
 
 
 class NdjsonCodec(Codec):
@@ -169,6 +194,10 @@ async def resolve(message: Any) -> Any:
     body = encoding.encode(message)
     data = body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
     return msgspec.json.decode(data)
+
+
+def _is_blank(frame: bytes | None) -> bool:
+    return not frame or not frame.removeprefix(BOM).strip()
 
 
 def _parse_json(frame: bytes) -> Any:

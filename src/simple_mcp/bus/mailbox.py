@@ -20,13 +20,13 @@ class Mailbox:
         self._messages: deque[JSON] = deque()
         self._waiter: asyncio.Future[None] | None = None
         self._error: MCPError | None = None
-        self._closed = False
+        self.closed = False
 
     def put(self, channel: str, message: JSON) -> None:
         if self._loop is not asyncio._get_running_loop():
             return threads.call_on(self._loop, self.put, channel, message)
         kept = self._sieve(channel, message) if self._sieve else message
-        if kept is None or self._closed:
+        if kept is None or self.closed:
             return None
         if len(self._messages) >= self._backlog:
             self._messages.clear()
@@ -37,8 +37,8 @@ class Mailbox:
 
     def close(self, error: MCPError | None = None) -> None:
         """The reader gets what is queued, and then the end or `error`."""
-        if not self._closed:
-            self._closed, self._error = True, error
+        if not self.closed:
+            self.closed, self._error = True, error
             threads.call_on(self._loop, self._wake)
 
     def _wake(self) -> None:
@@ -50,7 +50,7 @@ class Mailbox:
 
     async def __anext__(self) -> JSON:
         while not self._messages:
-            if self._closed:
+            if self.closed:
                 raise self._error or StopAsyncIteration
             self._waiter = self._loop.create_future()
             await self._waiter

@@ -1,5 +1,6 @@
 """Finding the server that a target names: `file.py`, `file.py:name` or `module:name`."""
 
+import ast
 import gc
 import importlib
 import importlib.util
@@ -56,7 +57,25 @@ class Target(NamedTuple):
         apps = [app for app in every if app.server is found]
         if len(apps) > 1:
             raise self._ambiguous("transports")
+        if not apps and self._mentions_auth():
+            advice = (
+                "make an HttpTransport(server, auth=...) at its top level, or run it with Python"
+            )
+            raise click.UsageError(
+                f"{self.place} sets auth= where this command can't see it: {advice}"
+            )
         return apps[0] if apps else HttpTransport(found, path="/mcp")
+
+    def _mentions_auth(self) -> bool:
+        """As in `server.run("http", auth=...)` under `__main__`, which an import never reaches."""
+        path = self.place if self.is_file else sys.modules[self.place].__file__
+        nodes = ast.walk(ast.parse(Path(str(path)).read_bytes()))
+        calls = (node for node in nodes if isinstance(node, ast.Call))
+        return any(
+            ast.unparse(call.func).endswith((".run", "HttpTransport")) and keyword.arg == "auth"
+            for call in calls
+            for keyword in call.keywords
+        )
 
     def _load(self) -> Server | HttpTransport:
         values = vars(self._import())

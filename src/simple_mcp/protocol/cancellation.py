@@ -11,6 +11,8 @@ from ..wire.errors import MCPError
 from ..wire.messages import ID_TYPES, JSON
 
 RETRY_SECONDS = 1
+# Every node hears a cancellation, so huge ones could overrun all their bus connections.
+LONGEST_ID = 256
 
 
 class Cancellations:
@@ -24,7 +26,7 @@ class Cancellations:
         if type(request_id) not in ID_TYPES or _cancel(ctx.link.calls, request_id):
             return
         order = {"session": ctx.session_id, "requestId": request_id}
-        if ctx.session_id and not self._cancel_here(order):
+        if ctx.session_id and not self._cancel_here(order) and len(str(request_id)) <= LONGEST_ID:
             await self._hub.publish(CANCELLATIONS, order)
 
     def listen(self) -> None:

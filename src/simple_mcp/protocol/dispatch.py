@@ -10,9 +10,8 @@ import msgspec
 from ..features.context import Context
 from ..wire import threads
 from ..wire.calls import Link
-from ..wire.encoding import Prepared, encode, plain
+from ..wire.encoding import Prepared, dumps, encode, plain
 from ..wire.errors import (
-    INTERNAL_ERROR,
     INVALID_REQUEST,
     MCPError,
     ToolError,
@@ -106,6 +105,8 @@ class Dispatcher:
         ctx.meta = field(ctx.params, "_meta", dict, {})
         edge = self._modern if self._modern.claims(ctx) else self._handshake
         edge.describe(ctx)
+        if ctx.peer.capabilities:  # Only then can it be asked anything.
+            ctx.as_sent = dumps(ctx.params)
         # A cancelled plain function keeps its thread. A call has two at most: its own and a file's.
         bound = self.limits.calls
         if len(self.calls) >= bound or threads.busy() >= 2 * bound:
@@ -146,13 +147,15 @@ class Dispatcher:
         await close_all(ctx.sources)
         return None
 
-    def _serve_other(self, ctx: Context, refusal: MCPError) -> Awaitable[None]:
+    async def _serve_other(self, ctx: Context, refusal: MCPError) -> None:
         """Whatever is not a request: a batch, a notification, a response, or else a mistake."""
         if type(ctx.message) is list:
-            return self._serve_batch(ctx)
-        if ctx.expects_reply:
-            raise refusal
-        return self._hear(ctx)
+            return await self._serve_batch(ctx)
+        if not ctx.expects_reply:
+            return await self._hear(ctx)
+        if refusal is ctx.message:  # It may have been an answer, for which a call waits.
+            await self._handshake.hear_answer(ctx, error_reply(ctx.request_id, refusal))
+        raise refusal
 
     async def _hear(self, ctx: Context) -> None:
         """A notification, or the response to a question."""
@@ -161,7 +164,7 @@ class Dispatcher:
         if not self._modern.claims(ctx):
             self._handshake.describe(ctx)
         if "method" not in ctx.message:
-            await self._handshake.hear_answer(ctx)
+            await self._handshake.hear_answer(ctx, ctx.message)
         elif ctx.message["method"] == "notifications/cancelled":
             await self._cancellations.hear(ctx)
 
@@ -187,6 +190,8 @@ class Dispatcher:
 
         messages = [None if type(message) is list else message for message in batch.message]
         members = [self.admit(message, batch.link) for message in messages]
+        for member in members:
+            member.batch = batch
         try:
             try:
                 await asyncio.gather(*(self.serve(member, collect) for member in members))
@@ -212,10 +217,11 @@ class Dispatcher:
             result = {"content": [{"type": "text", "text": error.message}], "isError": True}
             edge = self._modern if ctx.peer.revision.modern else self._handshake
             return {"jsonrpc": "2.0", "id": ctx.request_id, "result": edge.finish(result)}
+        request_id = ctx.request_id if ctx.expects_reply else None
         try:
-            return plain(error_reply(ctx.request_id if ctx.expects_reply else None, error))
-        except ToolError as unsendable:
-            return self._failure(ctx, MCPError(INTERNAL_ERROR, unsendable.message))
+            return msgspec.json.decode(dumps(error_reply(request_id, error)), type=JSON)
+        except Exception as unsendable:
+            return error_reply(request_id, disclose(unsendable, ctx.method, from_tool=False))
 
 
 class Server(Protocol):

@@ -66,16 +66,17 @@ class HandshakeEdge:
                 self._waiting -= len(pending)
             # Through JSON, as on the modern era, so that `ctx.state` has one meaning.
             questions.state = msgspec.json.decode(dumps(questions.state))
+            ctx.params = msgspec.json.decode(ctx.as_sent)
             questions.next_run()
         return result
 
     def finish(self, result: JSON) -> JSON:
         return result
 
-    async def hear_answer(self, ctx: Context) -> None:
+    async def hear_answer(self, ctx: Context, response: JSON) -> None:
         if isinstance(ctx.request_id, str) and QUESTION_ID.fullmatch(ctx.request_id):
             publish = self._hub.publish if ctx.session_id else self._local.publish
-            await publish(_channel(ctx, ctx.request_id), ctx.message)
+            await publish(_channel(ctx, ctx.request_id), response)
 
     async def _ask(self, ctx: Context, pending: dict[str, JSON]) -> JSON:
         if ctx.session_id:

@@ -88,7 +88,8 @@ class RequestStates:
 
 
 def _binding(ctx: Context, head: str) -> str:
-    target = [ctx.params.get("name"), ctx.params.get("uri"), ctx.params.get("arguments") or {}]
+    params = msgspec.json.decode(ctx.as_sent) if ctx.peer.capabilities else ctx.params
+    target = [params.get("name"), params.get("uri"), params.get("arguments") or {}]
     return digest([head, ctx.user.subject if ctx.user else None, ctx.method, *target])
 
 

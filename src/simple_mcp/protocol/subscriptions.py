@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from ..bus import Mailbox
 from ..bus.hub import CHANGES, SETTINGS
 from ..features.context import Context
-from ..wire.errors import AuthError
+from ..wire.errors import disclose
 from ..wire.messages import JSON, notification
 
 UPDATED = "notifications/resources/updated"
@@ -28,7 +28,7 @@ class Subscription:
         self.ctx = ctx
         self.settings = settings
         self.mailbox = Mailbox(ctx.hub.limits.backlog, self._sieve)
-        # All the streams of its session in this process. Only the newest gets messages.
+        # All the streams of its session in this process. Only the newest open one gets messages.
         self.siblings = [self]
         self._methods = methods
         self._can_read = can_read
@@ -55,7 +55,10 @@ class Subscription:
             if not message["value"] and not self._loading:
                 del self.settings[message["name"]]
             return None
-        if self.siblings[-1] is not self:
+        if (
+            next((one for one in reversed(self.siblings) if not one.mailbox.closed), None)
+            is not self
+        ):
             return None
         if channel != CHANGES:
             return message
@@ -80,5 +83,6 @@ class Subscription:
         """Asked for every update, since access can end while a subscription lasts."""
         try:
             return bool(await self._can_read(self.ctx, uri))
-        except AuthError:
+        except Exception as error:  # A rule that raises denies.
+            disclose(error, self.ctx.method, from_tool=False)
             return False

@@ -22,11 +22,13 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 STREAMING_HEADERS = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 # Some hosts raise if an app sends no response at all, even to a client that has left.
 CLIENT_CLOSED = 499
+WATCH_AFTER_SECONDS = 0.05
 GLIMPSE_SECONDS = 0.2
 
 
 class Exchange(Writer, kw_only=True):
     headers: dict[bytes, bytes]
+    watchlist: "Watchlist"
     scope: Scope
     receive: Receive
     send: Send
@@ -175,6 +177,24 @@ class Exchange(Writer, kw_only=True):
                 self.codec = (self.offer.stream if may_speak else None) or self.offer.result
             async with self.line:
                 await self.write(self.codec.keep_alive)
+
+
+class Watchlist(set[Exchange]):
+    """One loop's exchanges that have no watcher yet. Most end before their shared timer fires."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop = loop
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch_soon(self, exchange: Exchange) -> None:
+        self.add(exchange)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._sweep)
+
+    def _sweep(self) -> None:
+        self._timer = None
+        while self:
+            self.pop().watch()
 
 
 def join_repeated(pairs: HeaderList) -> dict[bytes, bytes]:

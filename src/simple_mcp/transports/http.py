@@ -13,15 +13,13 @@ from ..wire.encoding import dumps
 from ..wire.errors import INVALID_REQUEST, AuthError, BusError, MCPError, disclose, over
 from ..wire.messages import error_reply
 from .auth import WELL_KNOWN, BearerAuth, challenge
-from .exchange import Exchange, Receive, Scope, Send, join_repeated
+from .exchange import Exchange, Receive, Scope, Send, Watchlist, join_repeated
 from .negotiation import Negotiation, Offer, parse_accept, quality_of
 from .origins import HeaderList, Origins, preflight
 from .pipeline import Pipeline, Transport
 from .signals import on_shutdown_signal
 from .writer import SHARED_LINE_HOLD
 
-# A call that ends sooner than this pays for no watcher.
-WATCH_AFTER_SECONDS = 0.05
 JSON_TYPE = (b"content-type", b"application/json")
 RETRY = b"retry: 1000\n\n"
 
@@ -41,6 +39,8 @@ class HttpTransport(Transport):
         path: str | None = None,
     ) -> None:
         super().__init__(server)
+        if callable(auth):
+            raise TypeError("auth takes a BearerAuth: wrap the function in BearerAuth(verify)")
         self._auth = auth
         self._origins = Origins(allowed_origins, allowed_hosts)
         self._negotiation = Negotiation(codecs)
@@ -48,9 +48,7 @@ class HttpTransport(Transport):
         self.path = path
         base = (path or "").rstrip("/")
         self._paths = None if path is None else {base, f"{base}/", f"{base}/sse"}
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._unwatched: set[Exchange] = set()
-        self._sweeping = False
+        self._watchlist = Watchlist(None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -61,14 +59,15 @@ class HttpTransport(Transport):
                 else send({"type": "websocket.close"})
             )
             return
-        if asyncio.get_running_loop() is not self._loop:
-            self._adopt_loop()
+        if (watchlist := self._watchlist).loop is not asyncio.get_running_loop():
+            watchlist = self._adopt_loop()
         headers = dict(pairs := scope["headers"])
         exchange = Exchange(
             headers=headers if len(headers) == len(pairs) else join_repeated(pairs),
             limits=self.dispatcher.limits,
             can_listen=self._listen,
-            loop=self._loop,
+            loop=watchlist.loop,
+            watchlist=watchlist,
             scope=scope,
             receive=receive,
             send=send,
@@ -89,7 +88,7 @@ class HttpTransport(Transport):
                     status, [JSON_TYPE, *self._error_headers(scope, error)], body
                 )
         finally:
-            self._unwatched.discard(exchange)
+            watchlist.discard(exchange)
             for watcher in exchange.watchers:
                 watcher.cancel()
         if not exchange.ended:
@@ -103,9 +102,10 @@ class HttpTransport(Transport):
         async with self.dispatcher.lifespan.held():
             yield
 
-    def _adopt_loop(self) -> None:
-        self._loop, self._unwatched, self._sweeping = asyncio.get_running_loop(), set(), False
+    def _adopt_loop(self) -> Watchlist:
+        watchlist = self._watchlist = Watchlist(asyncio.get_running_loop())
         on_shutdown_signal(self._begin_shutdown)
+        return watchlist
 
     def _route(self, method: str, path: str) -> Callable[[Exchange], Awaitable[None]]:
         if method == "OPTIONS":
@@ -146,23 +146,11 @@ class HttpTransport(Transport):
                 raise _too_large(body, limit)
             if exchange.gone:
                 return None
-        self._watch_soon(exchange)
-        messages = codec.decode(body)
+        exchange.watchlist.watch_soon(exchange)
+        messages = codec.decode(body, exchange.limits.batch_size)
         exchange.gathered = len(messages) != 1
         call = self.dispatcher.admit(messages if exchange.gathered else messages[0], exchange)
         return await self.dispatcher.serve(call)
-
-    def _watch_soon(self, exchange: Exchange) -> None:
-        """One timer serves all requests, and most of them have ended before it fires."""
-        self._unwatched.add(exchange)
-        if not self._sweeping:
-            self._sweeping = True
-            asyncio.get_running_loop().call_later(WATCH_AFTER_SECONDS, self._sweep)
-
-    def _sweep(self) -> None:
-        self._sweeping = False
-        while self._unwatched:
-            self._unwatched.pop().watch()
 
     async def _serve_many(self, codec: Codec, exchange: Exchange) -> None:
         """A framed body: its requests run as they arrive, and replies leave as they finish."""
@@ -209,7 +197,9 @@ class HttpTransport(Transport):
             if not exchange.started and not isinstance(failure, BusError):
                 raise failure from None
         async with exchange.line:
-            await exchange.write(RETRY)
+            await exchange.write(
+                next(ids) + RETRY
+            )  # With an id, its reconnect is told what it missed.
 
     def _error_headers(self, scope: Scope, error: MCPError) -> HeaderList:
         if isinstance(error, AuthError):

@@ -51,7 +51,16 @@ class Pipes(asyncio.Protocol):
         self._clear.set()
         self._thread_write: asyncio.Task[None] | None = None
         self._gone = False
-        self.last_written = self._loop.time()
+        self._last_written = self._loop.time()
+        self._unsent = 0
+
+    @property
+    def last_written(self) -> float:
+        """When output was last seen to leave, also from within one long write."""
+        unsent = self._writer.get_write_buffer_size() if self._writer and not self._gone else 0
+        if unsent != self._unsent:
+            self._unsent, self._last_written = unsent, self._loop.time()
+        return self._last_written
 
     async def open(self) -> None:
         self._make_blocking()  # A parent may hand them over non-blocking, which a thread can't use.
@@ -128,7 +137,7 @@ class Pipes(asyncio.Protocol):
         if not self._pending or not self._clear.is_set():
             return
         data, self._pending, self._pending_size = b"".join(self._pending), [], 0
-        self.congested, self.last_written = False, self._loop.time()
+        self.congested, self._last_written = False, self._loop.time()
         if self._gone:
             return
         if self._writer:
@@ -141,7 +150,8 @@ class Pipes(asyncio.Protocol):
         rest = memoryview(data)
         try:
             while rest:
-                rest = rest[await threads.run(os.write, self._output, rest) :]
+                rest = rest[await threads.run(os.write, self._output, rest[:HIGH_WATER]) :]
+                self._last_written = self._loop.time()
         except OSError as error:
             self.connection_lost(error)
         self.resume_writing()

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..wire import threads
 
-_callbacks: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[Callable[[], object]]]
+_callbacks: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, set[Callable[[], object]]]
 _callbacks = weakref.WeakKeyDictionary()
 
 
@@ -17,7 +17,7 @@ def on_shutdown_signal(callback: Callable[[], object]) -> None:
     """Run `callback` on this loop at SIGTERM or SIGINT, and then the host's own handler."""
     if threading.current_thread() is not threading.main_thread():
         return
-    _callbacks.setdefault(asyncio.get_running_loop(), []).append(callback)
+    _callbacks.setdefault(asyncio.get_running_loop(), set()).add(callback)
     for number in (signal.SIGTERM, signal.SIGINT):
         previous = signal.getsignal(number)
         # With no handler the signal ends the process, and nothing waits for our streams.
@@ -31,6 +31,6 @@ class Chained:
 
     def __call__(self, number: int, frame: Any) -> None:
         for loop, callbacks in list(_callbacks.items()):
-            for callback in callbacks:
+            for callback in tuple(callbacks):
                 threads.call_on(loop, callback)
         self._previous(number, frame)

@@ -40,6 +40,7 @@ class Writer(Link, kw_only=True):
         self, codec: Codec, call: Call | None, message: JSON, lead: bytes = b""
     ) -> bool:
         """Send a message that is no reply, unless its own call's result is in the way."""
+        call = call and (call.batch or call)
         if call in self._deferred:
             # Progress is void once the reply has gone.
             keep = self.hold > 0 and "progressToken" not in message["params"]
