@@ -95,6 +95,7 @@ MODEL = Private(name="ann", password="hunter2")
         (Annotated[list[Public], pydantic.Field(description="users")], [MODEL]),
         (tuple[Public, int], (MODEL, 1)),
         (Holder, Holder(MODEL)),
+        (Public, {"name": "ann", "password": "hunter2"}),
         (Shown, Stored("ann", "hunter2")),
         (list[Shown], [Shown("bob"), Stored("ann", "hunter2")]),
         (dict[str, Shown | None], {"a": Stored("ann", "hunter2"), "b": None}),

@@ -129,9 +129,11 @@ async def test_a_keep_alive_during_slow_middleware_leaves_room_for_a_listen_stre
         return await call_next(ctx)
 
     app = HttpTransport(SimpleMCP(middleware=[gate], limits=Limits(keep_alive=0.01)))
-    async with serve(app) as address, connect(address, MODERN) as peer, peer.stream(
-        peer.message("subscriptions/listen", {"notifications": {}})
-    ) as reply:
+    async with (
+        serve(app) as address,
+        connect(address, MODERN) as peer,
+        peer.stream(peer.message("subscriptions/listen", {"notifications": {}})) as reply,
+    ):
         opened.set()
         first = await anext(events_in(reply))
     assert first["method"] == "notifications/subscriptions/acknowledged"

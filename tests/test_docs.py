@@ -29,6 +29,9 @@ async def test_examples_run(page, tmp_path, monkeypatch):
         code = compile(example, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(outcome := eval(code, vars(module))):
             await outcome
+    for name, value in list(vars(module).items()):
+        if name.startswith("test_"):
+            await value()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -153,7 +153,7 @@ class Tool(Definition):
         output = self._output
         shape = output if isinstance(output, Shape) else None
         data, encoded = to_data(shape.dump(value) if shape and shape.dump else value)
-        if shape and shape.prune(data):
+        if shape and not (shape.dump and _are_models(value)) and shape.prune(data):
             data, encoded = to_data(data)
         if output:
             try:
@@ -163,6 +163,12 @@ class Tool(Definition):
         if self._wraps or not isinstance(data, dict):
             return {"result": data}, encoded and b'{"result":%b}' % encoded
         return data, encoded
+
+
+def _are_models(value: Any) -> bool:
+    """pydantic writes only what those declare, and their own serializers may add to it."""
+    kinds = set(map(type, value)) if type(value) is list else {type(value)}
+    return all(hasattr(kind, "__pydantic_serializer__") for kind in kinds)
 
 
 def _in_wire_shape(value: Any) -> bool:

@@ -41,7 +41,7 @@ class ModernEdge:
             cause = f"Invalid params: _meta needs {VERSION} and {CAPABILITIES}"
             raise MCPError(INVALID_PARAMS, cause, status=400)
         if headers is not None and (stated := headers.get(VERSION_HEADER)) != version.encode():
-            # A hosted client has been reported to send a handshake version with a modern body.
+            # Some clients send a handshake version with a modern body.
             excused = stated in HANDSHAKE_HEADERS or (stated is None and not ctx.link.must_mirror)
             if not excused:
                 raise mirrors.mismatch("MCP-Protocol-Version", headers)

@@ -67,7 +67,7 @@ class Shape:
 
     def prune(self, data: Any) -> bool:
         """Remove the fields that the type doesn't declare, as of a subclass. True if any went."""
-        return not self.dump and self._closed_rule.prune(data)
+        return self._closed_rule.prune(data)
 
     @cached_property
     def _closed_rule(self) -> Rule:
