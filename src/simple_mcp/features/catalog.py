@@ -9,7 +9,7 @@ import msgspec
 
 from ..wire import threads
 from ..wire.encoding import Prepared, dumps
-from ..wire.errors import INVALID_PARAMS, AuthError, MCPError
+from ..wire.errors import INVALID_PARAMS, AuthError, MCPError, excerpt
 from ..wire.messages import JSON, field
 from .context import Context
 from .definitions import Definition
@@ -76,10 +76,13 @@ class Catalog(Generic[D]):
         shelf.templates |= self._shelf.templates
         return shelf
 
-    async def find(self, ctx: Context, key: str) -> D | None:
+    async def find(self, ctx: Context, key: str) -> D:
+        """What the caller can't see gets the same error as what doesn't exist."""
         shelf = await self.shelf_for(ctx) if self._function else self._shelf
         found = shelf.fixed.get(key) or shelf.templates.get(key)
-        return found if found and (not found.guarded or await admits(ctx, found)) else None
+        if found is None or (found.guarded and not await admits(ctx, found)):
+            raise MCPError(INVALID_PARAMS, f"Unknown {self._kind.kind}: {excerpt(key)}")
+        return found
 
     async def page(self, ctx: Context, name: str, *, templates: bool = False) -> JSON:
         """The result of a list method, with its entries in the field `name`."""

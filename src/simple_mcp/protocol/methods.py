@@ -115,8 +115,6 @@ class Methods:
     async def call_tool(self, ctx: Context) -> JSON:
         name, arguments = field(ctx.params, "name", str), field(ctx.params, "arguments", dict, {})
         tool = await self.tools.find(ctx, name)
-        if tool is None:
-            raise MCPError(INVALID_PARAMS, f"Unknown tool: {excerpt(name)}")
         if tool.mirrored and ctx.peer.revision.modern and ctx.link.headers is not None:
             mirrors.check_arguments(ctx, ctx.link.headers, tool, arguments)
         return await tool.call(ctx, arguments)
@@ -124,8 +122,6 @@ class Methods:
     async def get_prompt(self, ctx: Context) -> JSON:
         name, arguments = field(ctx.params, "name", str), field(ctx.params, "arguments", dict, {})
         prompt = await self.prompts.find(ctx, name)
-        if prompt is None:
-            raise MCPError(INVALID_PARAMS, f"Unknown prompt: {excerpt(name)}")
         return await prompt.get(ctx, arguments)
 
     async def list_templates(self, ctx: Context) -> JSON:
@@ -151,8 +147,6 @@ class Methods:
         of_prompt = ref["type"] == "ref/prompt"
         key = field(ref, "name" if of_prompt else "uri", str)
         definition = await (self.prompts if of_prompt else self.resources).find(ctx, key)
-        if definition is None:
-            raise MCPError(INVALID_PARAMS, f"Unknown prompt or template: {excerpt(key)}")
         name, value = field(argument, "name", str), field(argument, "value", str, "")
         return await self.completers.complete(ctx, definition, name, value, known)
 

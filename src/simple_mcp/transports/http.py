@@ -52,12 +52,7 @@ class HttpTransport(Transport):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            is_lifespan = scope["type"] == "lifespan"
-            await (
-                self._run_lifespan(receive, send)
-                if is_lifespan
-                else send({"type": "websocket.close"})
-            )
+            await self._serve_other(scope, receive, send)
             return
         if (watchlist := self._watchlist).loop is not asyncio.get_running_loop():
             watchlist = self._adopt_loop()
@@ -210,7 +205,10 @@ class HttpTransport(Transport):
             return [(b"allow", b"GET, POST" if self._listen else b"POST")]
         return [(b"retry-after", b"1")] if error.status == 503 else []
 
-    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
+    async def _serve_other(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            await send({"type": "websocket.close"})
+            return
         await receive()
         phase = "startup"
         try:

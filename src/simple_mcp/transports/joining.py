@@ -1,7 +1,7 @@
 """uvicorn's HTTP protocol, with the small writes of one turn of the loop joined.
 
 uvicorn writes a response's head and body apart. Each write is a packet that wakes the reader,
-and those two cost more than a whole call does.
+so joining them saves about a fifth of what a small call costs.
 """
 
 import asyncio
