@@ -122,7 +122,7 @@ def accept(source):
         assert not any(qualities.get(codec.media_type) for codec in CODECS)
         return
     assert chosen.stream is None or chosen.stream.framed
-    for codec in filter(None, chosen):
+    for codec in filter(None, (chosen.result, chosen.stream)):
         assert qualities.get(codec.media_type) != 0
         assert codec.media_type != NdjsonCodec.media_type or codec.media_type in qualities
     named = [qualities.get(codec.media_type, 0) for codec in CODECS]

@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 EXPRESSION = re.compile(r"\{([^{}]*)\}")
 QUERY = re.compile(r"\{\?([^{}]*)\}\Z")
+# A value that needs no decoding, and can do no harm.
+ORDINARY = re.compile(r"[\w-][\w.-]*")
 SLASH = re.compile(r"[/\\]")
 DRIVE = re.compile(r"[A-Za-z]:[/\\]")
 
@@ -39,22 +41,27 @@ class Template:
         """The decoded variables. None if the URI doesn't fit, or could climb out of a folder."""
         uri, _, query = uri.partition("?") if self.query else (uri, "", "")
         parts = self._split(uri)
-        if parts is None or "#" in query or any("?" in part or "#" in part for part in parts):
+        if parts is None or "#" in query:
             return None
-        pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
-        if len({name for name, _ in pairs if name in self.query}) < len(pairs):  # Or repeated.
-            return None
-        try:
-            values = {
-                name: unquote(raw, errors="strict")
-                for name, raw in (*zip(self.names, parts, strict=True), *pairs)
-            }
-        except UnicodeError:
-            return None
-        segments = [values[name] for at, name in enumerate(self.names) if at != self._path]
-        if any(SLASH.search(segment) or segment == "." for segment in segments):
-            return None
-        return None if any(map(_climbs, values.values())) else values
+        values = dict(zip(self.names, parts, strict=True))
+        for pair in filter(None, query.split("&")):
+            name, _, raw = pair.partition("=")
+            if name not in self.query or name in values:
+                return None
+            values[name] = raw
+        for at, (name, raw) in enumerate(values.items()):
+            if ORDINARY.fullmatch(raw):
+                continue
+            in_path = at < len(parts)
+            try:
+                value = values[name] = unquote(raw, errors="strict")
+            except UnicodeError:
+                return None
+            if _climbs(value) or (in_path and ("?" in raw or "#" in raw)):
+                return None
+            if in_path and at != self._path and (SLASH.search(value) or value == "."):
+                return None
+        return values
 
     def _split(self, uri: str) -> list[str] | None:
         first, last = self._literals[0], self._literals[-1]

@@ -22,6 +22,8 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 STREAMING_HEADERS = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 # Some hosts raise if an app sends no response at all, even to a client that has left.
 CLIENT_CLOSED = 499
+# A server takes this much without waiting for the reader, so those writes need no deadline.
+BUFFERED_SIZE = 16 * 1024
 WATCH_AFTER_SECONDS = 0.05
 GLIMPSE_SECONDS = 0.2
 
@@ -45,6 +47,7 @@ class Exchange(Writer, kw_only=True):
     watchers: Sequence[asyncio.Task[None]] = ()
     # Its only frame is cut off, so it must not end as if all were well.
     _broken: bool = False
+    _streamed: int = 0
 
     async def read_on(self, event: MutableMapping[str, Any], limit: int) -> bytes:
         """The body that begins with `event`, up to its end or to just past `limit`."""
@@ -151,9 +154,14 @@ class Exchange(Writer, kw_only=True):
     async def _send_part(self, data: bytes, *, more: bool = True) -> None:
         if self._broken:
             return
+        self._streamed += len(data)
+        event = {"type": "http.response.body", "body": data, "more_body": more}
         try:
-            async with asyncio.timeout(self.limits.stalled_write):
-                await self.send({"type": "http.response.body", "body": data, "more_body": more})
+            if self._streamed <= BUFFERED_SIZE:
+                await self.send(event)
+            else:
+                async with asyncio.timeout(self.limits.stalled_write):
+                    await self.send(event)
         except OSError:  # The reader has stalled, or the server says so of a disconnect.
             self._broken = True
             self.hang_up()
