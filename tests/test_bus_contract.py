@@ -98,8 +98,9 @@ async def test_another_thread_can_publish_and_listen(buses):
 
     async with here.subscribe(Mailbox(9), "a") as mailbox:
         assert await asyncio.to_thread(asyncio.run, elsewhere()) == [{"n": 0}, {"n": 1}]
+        assert await take(mailbox, 1) == [{"n": 1}]
         await here.publish("a", {"n": 2})
-        assert await take(mailbox, 2) == [{"n": 1}, {"n": 2}]
+        assert await take(mailbox, 1) == [{"n": 2}]
 
 
 async def test_a_thread_with_no_event_loop_can_deliver(buses):
