@@ -61,6 +61,9 @@ class Decoder:
     def parse(self, frame: bytes) -> Any:
         return _parse_json(frame)
 
+    def _unless_blank(self, frame: bytes | None) -> list[Any]:
+        return [self.parse(frame)] if frame and frame.removeprefix(BOM).strip() else []
+
 
 class LineDecoder(Decoder):
     """Reads a message from each line that is not blank."""
@@ -88,8 +91,8 @@ class LineDecoder(Decoder):
         for piece in ended:
             if self._size or len(piece) > self.limit:
                 messages += self.add(piece) + self.end()
-            elif not _is_blank(piece):
-                messages.append(self.parse(piece))
+            else:
+                messages += self._unless_blank(piece)
         return messages + self.add(rest) if rest else messages
 
     def end(self) -> list[Any]:
@@ -97,7 +100,7 @@ class LineDecoder(Decoder):
         self._head, self._tail, self._refusal = b"", b"", None
         if refusal:
             return [_with_id(refusal, tail)]
-        return [] if _is_blank(frame) else [self.parse(frame or b"")]
+        return self._unless_blank(frame)
 
 
 class EventDecoder(Decoder):
@@ -136,8 +139,7 @@ class EventDecoder(Decoder):
         name, _, value = line.removeprefix(BOM).partition(b":")
         if name == b"data":
             return self.add((b"\n" if self._size else b"") + value.removeprefix(b" "))
-        frame = None if line else self.take()
-        return [] if _is_blank(frame) else [self.parse(frame or b"")]
+        return [] if line else self._unless_blank(self.take())
 
 
 class Codec:
@@ -191,13 +193,12 @@ class SseCodec(Codec):
 
 async def resolve(message: Any) -> Any:
     """A plain copy of `message` with its streams read into strings, for a format not on JSON."""
-    body = encoding.encode(message)
-    data = body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
-    return msgspec.json.decode(data)
+    return msgspec.json.decode(await whole_frame(JsonCodec(), message))
 
 
-def _is_blank(frame: bytes | None) -> bool:
-    return not frame or not frame.removeprefix(BOM).strip()
+async def whole_frame(codec: Codec, message: Any) -> bytes:
+    body = codec.encode(message)
+    return body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
 
 
 def _parse_json(frame: bytes) -> Any:

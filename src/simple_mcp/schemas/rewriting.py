@@ -53,10 +53,8 @@ class Rewriter:
 
     def complete(self, schema: JSON) -> JSON:
         """A schema from this rewriter, made to stand by itself."""
-        whole = {**schema, "$defs": self._definitions | schema.get("$defs", {})}
-        return (
-            portable.explicit(portable.inline(whole)) if not self.output else portable.inline(whole)
-        )
+        whole = portable.inline({**schema, "$defs": self._definitions | schema.get("$defs", {})})
+        return whole if self.output else portable.explicit(whole)
 
     def schema_of(self, hint: Any) -> JSON:
         def foreign_schema(cls: type) -> JSON:
@@ -126,9 +124,9 @@ class Rewriter:
         return Annotated[(rewritten, *notes)] if notes else rewritten
 
     def _constrain(self, hint: Any, constraints: list[msgspec.Meta]) -> Any:
-        if hint is types.NoneType or not constraints:
-            return self.rewrite(hint)
         rewritten = self.rewrite(hint)
+        if hint is types.NoneType or not constraints:
+            return rewritten
         if isinstance(rewritten, Foreign) and get_origin(hint) in (list, set, tuple, dict):
             # The constraint is on the container, so msgspec must see that.
             rewritten = get_origin(hint)[tuple(map(self.rewrite, get_args(hint)))]

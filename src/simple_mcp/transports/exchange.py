@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from typing import Any
 
-from ..codecs import Codec, JsonCodec
+from ..codecs import Codec, JsonCodec, whole_frame
 from ..wire.calls import Call
 from ..wire.encoding import Flow
 from ..wire.errors import MCPError
@@ -13,7 +13,7 @@ from ..wire.messages import JSON
 from ..wire.sources import CHUNK_SIZE
 from .negotiation import Offer
 from .origins import HeaderList
-from .writer import Writer, check_size, whole_frame
+from .writer import Writer, check_size
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from contextlib import AsyncExitStack
 from functools import cached_property
 
-from ..codecs import Codec
+from ..codecs import Codec, whole_frame
 from ..wire.calls import Call, Link
 from ..wire.encoding import Flow
 from ..wire.errors import ToolError, disclose, over
@@ -103,11 +103,6 @@ class Writer(Link, kw_only=True):
     async def break_frame(self, codec: Codec) -> None:
         """End the frame where it is, inside a string, so that nobody can parse it."""
         await self.write(codec.suffix)
-
-
-async def whole_frame(codec: Codec, message: JSON | list[JSON]) -> bytes:
-    body = codec.encode(message)
-    return body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
 
 
 def check_size(call: Call, size: int, limit: int | None) -> None:
