@@ -7,8 +7,6 @@ import subprocess
 import sys
 
 import pytest
-from redis import Redis
-from support.clusters import running_redis
 from support.listeners import (
     FORMS,
     RESOURCES,
@@ -50,18 +48,6 @@ for number in range(2):
     loop.run_until_complete(echo(number))
     loop.close()
 """
-
-
-@pytest.fixture
-def redis():
-    with running_redis() as redis:
-        yield redis
-
-
-@pytest.fixture
-def admin(redis):
-    with Redis.from_url(redis.url, decode_responses=True) as admin:
-        yield admin
 
 
 def make_server(bus):

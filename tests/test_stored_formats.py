@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from redis import Redis
-from support.clusters import running_redis
 from support.listeners import (
     BY_NAME,
     FORMS,
@@ -49,18 +47,6 @@ def make_server(**options):
         return {"version": ctx.protocol_version, "capabilities": ctx.client_capabilities}
 
     return server
-
-
-@pytest.fixture
-def redis():
-    with running_redis() as redis:
-        yield redis
-
-
-@pytest.fixture
-def admin(redis):
-    with Redis.from_url(redis.url, decode_responses=True) as admin:
-        yield admin
 
 
 @pytest.fixture
