@@ -5,7 +5,6 @@ import contextlib
 import threading
 
 import pytest
-from support.clusters import running_redis
 from support.listeners import FORMS, at, heard, nodes, rest_of
 from support.messages import ERAS, HANDSHAKE, call, connect, events_in, request, text_of
 
@@ -44,12 +43,6 @@ class Waiting:
             while self.cancelled.empty():
                 assert (await peer.post(cancel(1))).status_code == 202
         return self.cancelled.get_nowait()
-
-
-@pytest.fixture
-def redis():
-    with running_redis() as redis:
-        yield redis
 
 
 @pytest.mark.parametrize("node", [0, 1], ids=["same node", "another node"])
