@@ -15,8 +15,6 @@ COMMANDS = {
     "wide": "many kinds of call, at two sizes, through each interface",
     "memory": "large files, idle listeners, many sessions and many callers",
     "tasks": "tasks a second, and the time from submit to result, beside fastmcp-tasks",
-    "soak": "a million mixed requests, and then each field of Limits",
-    "fuzz": "atheris on the parsers",
 }
 
 
@@ -61,7 +59,7 @@ def parse_arguments():
     add("--peers", nargs="+", choices=[*PEERS, CEILING, "none"], help="run only these beside us")
     add("--through", nargs="+", choices=["http", "stdio", "stream", "start"], help="for `wide`")
     add("--rounds", type=int, help="how many times each server is timed")
-    add("--seconds", type=float, help="the length of a round, or of each fuzzer's run")
+    add("--seconds", type=float, help="the length of a round")
     add("--smoke", action="store_true", help="only prove that each workload works")
     return parser.parse_args(namespace=Options())
 

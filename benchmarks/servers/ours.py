@@ -57,10 +57,6 @@ def define(server, name, setup):
             from . import models
 
             server.tool(getattr(models, name))
-        case "trials":
-            from .trials import define_trials
-
-            define_trials(server)
         case _:
             server.tool(TOOLS.get(name) or getattr(bodies, name))
 

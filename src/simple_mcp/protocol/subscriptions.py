@@ -1,16 +1,17 @@
 """The methods by which a client says what it wants to hear."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, aclosing
 
 from ..bus.hub import SETTINGS
 from ..bus.memory import LEVEL
 from ..features.calls import Call, Peer
 from ..features.resources import Resources, checked_uri, not_found
+from ..wire.encoding import dumps
 from ..wire.errors import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, MCPError, over
 from ..wire.messages import JSON, META_PREFIX, field, log_level, notification
-from ..wire.quotas import Reservation
+from ..wire.quotas import Reservation, weigh
 from ..wire.threads import outwait
 from .listeners import SUBSCRIBED, Events, Listener, subscribed_uris
 
@@ -34,9 +35,10 @@ class Subscriptions:
         tag: JSON = {"_meta": {SUBSCRIPTION_ID: call.request_id}}
         async with self._events.stream(call, kinds, uris) as listener, AsyncExitStack() as stack:
             feeds = [feed(call, call.params["notifications"]) for feed in self.feeds]
+            ours = set(agreed)
             for feed in feeds:
                 agreed |= await anext(await stack.enter_async_context(aclosing(feed)))
-            if call.input and call.input.amount > KEPT_SIZE:
+            if call.input and agreed.keys() == ours:  # A feed may keep all that it was shown.
                 _keep_only_the_filter(call)
             params = {**tag, "notifications": agreed}
             acknowledgment = notification("notifications/subscriptions/acknowledged", params)
@@ -61,8 +63,9 @@ class Subscriptions:
         if len(uris) > bound:
             raise MCPError(INVALID_PARAMS, f"Subscriptions are {over('subscriptions', bound)}")
         if uris:
+            _check_size(call, [checked_uri(call, uri) for uri in uris])
             shelf, locate = await self._resources.shelf_for(call), self._resources.locate
-            uris = [uri for uri in uris if await locate(call, checked_uri(call, uri), shelf)]
+            uris = [uri for uri in uris if await locate(call, uri, shelf)]
             agreed["resourceSubscriptions"] = uris
         return kinds, uris, agreed
 
@@ -79,10 +82,7 @@ class Subscriptions:
         if await self._resources.locate(call, uri) is None:
             raise not_found(call, uri)
         stored = await call.peer.session.load() if call.peer.session else {}
-        bound = call.quotas.limits.subscriptions_size
-        uris = {uri, *subscribed_uris(stored)}
-        if len(uris) > 1 and sum(map(len, uris)) > bound:
-            raise MCPError(INVALID_PARAMS, f"The URIs are {over('subscriptions_size', bound)}")
+        _check_size(call, {uri, *subscribed_uris(stored)})
         return await _remember(call, SUBSCRIBED + uri, "on")
 
     async def unsubscribe(self, call: Call) -> JSON:
@@ -101,11 +101,20 @@ async def _relay_or_end(call: Call, feed: AsyncIterator[JSON], tag: JSON, ours: 
         ours.mailbox.close(call.disclose(error))
 
 
+def _check_size(call: Call, uris: Collection[str]) -> None:
+    bound = call.quotas.limits.subscriptions_size
+    if len(uris) > 1 and sum(map(len, uris)) > bound:
+        raise MCPError(INVALID_PARAMS, f"The URIs are {over('subscriptions_size', bound)}")
+
+
 def _keep_only_the_filter(call: Call) -> None:
-    call.message, call.params, call.meta, call.as_sent = None, {}, {}, None
-    call.peer = Peer(call.peer.revision)
+    """Its weight so far may be that of all the messages that arrived with it."""
+    weight = weigh(dumps(call.params))
+    if weight > KEPT_SIZE:
+        call.message, call.params, call.meta, call.as_sent = None, {}, {}, None
+        call.peer, weight = Peer(call.peer.revision), 0
     call.input = Reservation(call.quotas.input_size, call.subject)
-    call.input.resize(len(str(call.request_id)))
+    call.input.resize(weight + len(str(call.request_id)))
 
 
 async def _remember(call: Call, name: str, value: str | None) -> JSON:

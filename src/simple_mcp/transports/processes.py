@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import socket
-import stat
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -76,10 +75,13 @@ def sockets_on(port: int) -> Iterator[int]:
     """The descriptors of a listening socket, and of all that it has accepted."""
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
-            if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
-                with socket.socket(fileno=os.dup(descriptor)) as copy:
-                    if copy.getsockname()[1:2] == (port,):
-                        yield descriptor
+            # The family only says how long an address may be. What is no socket raises.
+            view = socket.socket(socket.AF_INET6, socket.SOCK_STREAM, 0, descriptor)
+            try:
+                if view.getsockname()[1:2] == (port,):
+                    yield descriptor
+            finally:
+                view.detach()
 
 
 @cache
@@ -111,9 +113,12 @@ def _detach() -> None:
         _unblock()
 
 
-def end_with_supervisor() -> None:
-    """In a worker: drain and exit if the supervisor dies, as if it had said so."""
+def become_worker(port: int) -> None:
+    """Drain and exit if the supervisor dies, as if it had said so, and pass its port to nobody."""
     import multiprocessing
+
+    for descriptor in sockets_on(port) if os.name == "posix" else ():
+        os.set_inheritable(descriptor, False)
 
     def watch(supervisor: Any) -> None:
         supervisor.join()
