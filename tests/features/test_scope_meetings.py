@@ -9,6 +9,7 @@ import httpx
 import pytest
 import sqlalchemy
 from sqlalchemy.orm import sessionmaker
+from support import pooled_server
 from support.lines import python_line, soon
 from support.messages import HANDSHAKE, call, connect, headers_for, text_of
 from support.servers import serve
@@ -228,42 +229,8 @@ async def test_a_library_factory_is_entered_and_a_shared_client_is_not():
     engine.dispose()
 
 
-def program():
-    server, pool, updating = SimpleMCP(), asyncio.Lock(), asyncio.Event()
-
-    async def connection():
-        async with pool:
-            updating.set()
-            yield
-
-    async def slow_rollback():
-        try:
-            yield
-        finally:
-            await asyncio.sleep(2.5)  # Longer than an exit waits for what is not a scope.
-            print("rolled back")
-
-    @server.tool
-    async def export():
-        for _ in range(8):
-            yield "x" * 500_000
-        await updating.wait()
-        async with pool:
-            yield "end"
-
-    @server.tool
-    async def update(ctx: Context, db=Depends(connection)):
-        await ctx.report_progress(1)
-
-    @server.tool(timeout=0.05)
-    async def hang(db=Depends(slow_rollback)):
-        await asyncio.Future()
-
-    server.run()
-
-
 async def test_progress_does_not_wait_for_a_stream_that_waits_for_its_connection():
-    async with python_line(__file__) as line:
+    async with python_line(pooled_server.__file__) as line:
         await line.send(line.tool_call("export"))
         await line.process.stdout.readexactly(1000)
         await line.send(line.tool_call("update", meta={"progressToken": 1}))
@@ -273,11 +240,7 @@ async def test_progress_does_not_wait_for_a_stream_that_waits_for_its_connection
 
 
 async def test_the_end_of_input_waits_for_the_rollback_of_a_call_that_timed_out():
-    async with python_line(__file__) as line:
+    async with python_line(pooled_server.__file__) as line:
         await line.call("hang")
         line.process.stdin.close()
         assert "rolled back" in (await line.ending())[2]
-
-
-if __name__ == "__main__":
-    program()
