@@ -3,34 +3,26 @@
 import asyncio
 import contextlib
 import importlib
-import io
-import subprocess
 import sys
-import zipfile
 
 import pytest
 from support.listeners import FORMS, TOOLS, accept, at, heard, listening, response_to
 from support.messages import HANDSHAKE, connect, events_in, text_of
-from support.programs import ROOT, missing, program
+from support.release import unpack
 from support.servers import serve
 
 import simple_mcp
 from simple_mcp import Limits, MCPError
 from simple_mcp.bus import Mailbox, RedisBus
 
-RELEASE = "c73372b"
 NOTE = "note://a"
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """The package as it was released, under another name."""
-    command = [program("git"), "archive", "--format=zip", f"{RELEASE}:src/simple_mcp"]
-    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        missing("the history of the repository", "git fetch --unshallow")
     directory = tmp_path_factory.mktemp("released")
-    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(directory / "released_mcp")
+    unpack(directory / "released_mcp", "src/simple_mcp")
     sys.path.append(str(directory))
     yield importlib.import_module("released_mcp")
     sys.path.remove(str(directory))
