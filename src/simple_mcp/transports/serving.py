@@ -29,7 +29,7 @@ UNSENT_SIZE = 128 * 1024
 def run(serving: Coroutine[Any, Any, int], *, interrupted: int = 0) -> None:
     """Serve on a new event loop, and exit with its code, or that of Ctrl+C, if that is not 0."""
     _keep_buffers_mapped()
-    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+    with asyncio.Runner(loop_factory=new_loop) as runner:
         try:
             code = runner.run(serving)
         except KeyboardInterrupt:
@@ -131,6 +131,7 @@ def _config(app: Any, limits: Limits, listener: socket.socket, **options: Any) -
         access_log=False,  # It would record a token that a client put in the query.
         server_header=False,
         proxy_headers=False,
+        loop=f"{__name__}:new_loop",
         http=protocol,
         ws="none",
         lifespan="on",
@@ -166,9 +167,11 @@ def _keep_buffers_mapped() -> None:
     bytes(2 * 1024 * 1024)
 
 
-def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
+def new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
-        return None
+        from .windows import SharingProactor
+
+        return asyncio.ProactorEventLoop(SharingProactor())
     import uvloop
 
-    return uvloop.new_event_loop
+    return uvloop.new_event_loop()
