@@ -52,6 +52,7 @@ class Pipes(asyncio.Protocol):
         self._clear = asyncio.Event()
         self._clear.set()
         self._thread_write: asyncio.Task[None] | None = None
+        self._watching: asyncio.Task[None] | None = None
         self._gone = False
         self._last_written = self._loop.time()
         self._unsent = 0
@@ -71,12 +72,18 @@ class Pipes(asyncio.Protocol):
             keep_from_children(lambda: () if file.closed else [file.fileno()])
             self._writer, _ = await self._loop.connect_write_pipe(lambda: self, file)
             self._writer.set_write_buffer_limits(0)
+        if sys.platform == "win32":
+            from .windows import watch_reader
+
+            self._watching = threads.spawn(watch_reader(self._output, self.connection_lost))
 
     def close(self) -> None:
         self._gone = True
         self._clear.set()
         if self._writer:
             self._writer.close()
+        if self._watching:
+            self._watching.cancel()
         self._make_blocking()  # A shell may hand the same pipes to its next command.
 
     def _make_blocking(self) -> None:
