@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -91,6 +92,11 @@ class FrontDoor(httptools_impl.HttpToolsProtocol):
     def has_unread_request(self) -> bool:
         """It may seem silent only because the loop has yet to get to it."""
         if self.headers is None and not self.is_busy:
+            if sys.platform == "win32":
+                from .windows import has_read_ahead
+
+                if has_read_ahead(self.transport._transport):  # type: ignore[attr-defined]
+                    return True
             with suppress(OSError), self.transport.get_extra_info("socket").dup() as copy:
                 copy.setblocking(False)
                 return bool(copy.recv(1, socket.MSG_PEEK))

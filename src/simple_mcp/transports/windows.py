@@ -48,3 +48,9 @@ async def watch_reader(descriptor: int, on_gone: Callable[[None], object]) -> No
             on_gone(None)
             return
         await asyncio.sleep(POLL_SECONDS)
+
+
+def has_read_ahead(transport: asyncio.Transport) -> bool:
+    """Whether input has left the socket for the loop's buffer, where no peek finds it."""
+    read: Any = getattr(transport, "_read_fut", None)
+    return read is not None and (read.done() or not read._ov.pending)
