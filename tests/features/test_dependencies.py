@@ -1,6 +1,7 @@
 """`Depends`, middleware that yields, time-outs and `Context`, as an author meets them."""
 
 import asyncio
+import os
 import sqlite3
 import tempfile
 import threading
@@ -325,7 +326,8 @@ async def test_under_call_next_a_path_is_opened_before_its_folder_goes_and_needs
     async def around(ctx, call_next):
         return await call_next(ctx)
 
-    server = SimpleMCP(tools=[export], middleware=[around] * 2, limits=Limits(spool_size=1))
+    limits = Limits(spool_size=1 if os.name == "posix" else 1000)  # Windows copies the file.
+    server = SimpleMCP(tools=[export], middleware=[around] * 2, limits=limits)
     async with Client(server) as client:
         assert text_of(await client.call_tool("export")) == "a" * 1000 + "b" * 500_000
 

@@ -39,8 +39,9 @@ class Spool(FileSource):
 async def spool(stream: Stream, quota: Quota, subject: str | None) -> Stream:
     """The same content, from a source that runs none of the user's code."""
     if isinstance(stream.source, os.PathLike):
-        return stream.over(await open_file(stream.source))
-    if type(stream.source) is not Source:
+        if os.name == "posix":  # On Windows, its scope could not delete a file that is open.
+            return stream.over(await open_file(stream.source))
+    elif type(stream.source) is not Source:
         return stream
     source = Spool(quota, subject)
     await source.fill(stream)
