@@ -24,6 +24,8 @@ INTERRUPTED = 128 + signal.SIGINT
 TERMINATED = 128 + signal.SIGTERM
 # The kernel takes no more than this ahead, so that a slow reader's progress shows soon.
 UNSENT_SIZE = 128 * 1024
+# By number on Linux, since a Python that was built for an old libc, as conda's is, lacks the name.
+UNSENT_OPTION = 25 if sys.platform == "linux" else getattr(socket, "TCP_NOTSENT_LOWAT", None)
 
 
 def run(serving: Coroutine[Any, Any, int], *, interrupted: int = 0) -> None:
@@ -147,11 +149,12 @@ def _listening(app: HttpTransport, host: str, port: int) -> Iterator[socket.sock
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     milliseconds = int(min(app.dispatcher.limits.stalled_write * 1000, 2**31 - 1))
     # Accepted sockets inherit these. Without the time-out, a stalled reader's never closes.
-    options = {"TCP_NODELAY": 1, "TCP_USER_TIMEOUT": milliseconds, "TCP_NOTSENT_LOWAT": UNSENT_SIZE}
+    timeout = getattr(socket, "TCP_USER_TIMEOUT", None)
+    options = {socket.TCP_NODELAY: 1, timeout: milliseconds, UNSENT_OPTION: UNSENT_SIZE}
     with socket.create_server((host, port), family=family, backlog=2048) as listener:
-        for name, value in options.items():
-            if hasattr(socket, name):
-                listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        for option, value in options.items():
+            if option:
+                listener.setsockopt(socket.IPPROTO_TCP, option, value)
         address = f"[{host}]" if ":" in host else host
         path = app.path or "/mcp"
         print(f"Serving http://{address}:{listener.getsockname()[1]}{path}", file=sys.stderr)
