@@ -1,5 +1,6 @@
 """What holds for the whole test run."""
 
+import os
 import signal
 
 import pytest
@@ -10,6 +11,11 @@ from simple_mcp.wire import logs
 
 # A background job starts with SIGINT ignored, and the servers under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,6 @@ import signal
 import pytest
 from support.messages import HANDSHAKE, call, connect, text_of
 from support.servers import serve
-from support.strain import posix_only
 
 from simple_mcp import Context, HttpTransport, SimpleMCP
 from simple_mcp.bus import BusError, RedisBus
@@ -28,7 +27,7 @@ class CountingBus(RedisBus):
             raise
 
 
-@posix_only
+@pytest.mark.posix
 @pytest.mark.parametrize("hangs_at", [0, 2], ids=["from the start", "midway"])
 async def test_a_call_that_logs_five_lines(redis, hangs_at):
     async def chatter(ctx: Context):

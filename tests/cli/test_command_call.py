@@ -22,6 +22,10 @@ def test_values_are_read_by_their_declared_types_and_noise_stays_off_stdout():
     assert done.stderr == "noise at import\nnoise in a tool\n"
 
 
+def test_a_value_is_not_expanded_as_by_a_shell():
+    assert call("describe", "count=1", "code=$PATH").stdout == "[1, '$PATH', None, False]"
+
+
 @pytest.mark.parametrize(
     ("kind", "written"),
     [
@@ -109,6 +113,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10 * (sys.platfo
 """
 
 
+@pytest.mark.posix
 def test_output_is_written_in_flat_memory(tmp_path):
     output = tmp_path / "big.bin"
 
@@ -142,6 +147,7 @@ def test_a_failed_result_leaves_the_older_file_and_no_partial_one(tmp_path, argu
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "older"}
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_call_leaves_no_file(tmp_path, number):
     command = [COMMAND, "call", WORKSHOP, "stalls", "--output", tmp_path / "out"]
@@ -152,6 +158,7 @@ def test_an_interrupted_call_leaves_no_file(tmp_path, number):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.posix
 def test_output_keeps_the_mode_of_the_older_file_and_a_link_to_it(tmp_path):
     private, link = tmp_path / "private", tmp_path / "link"
     private.touch(0o600)
@@ -161,6 +168,7 @@ def test_output_keeps_the_mode_of_the_older_file_and_a_link_to_it(tmp_path):
     assert (private.read_text(), private.stat().st_mode & 0o777) == ('{"a":1}', 0o600)
 
 
+@pytest.mark.posix
 def test_output_to_a_named_pipe_writes_into_it(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with subprocess.Popen([COMMAND, "call", WORKSHOP, "returns", "kind=data", "-o", pipe]):
@@ -170,7 +178,7 @@ def test_output_to_a_named_pipe_writes_into_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("output", "code", "message"),
-    [("nowhere/out", 1, "'nowhere/out': No such file"), (".", 2, "is a directory")],
+    [("nowhere/out", 1, "out': No such file"), (".", 2, "is a directory")],
 )
 def test_a_tool_does_not_run_if_its_result_has_nowhere_to_go(tmp_path, output, code, message):
     done = call("touches", "path=ran", "--output", output, cwd=tmp_path)
@@ -184,7 +192,7 @@ def test_a_reader_that_leaves_ends_the_call_quietly():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.read(10)
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"noise at import\n", 1)
+        assert (process.stderr.read().splitlines(), process.wait()) == ([b"noise at import"], 1)
 
 
 @pytest.mark.parametrize("count", [1, 100_000])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -25,6 +26,7 @@ def test_stdio_carries_only_the_protocol():
     assert text_of(json.loads(done.stdout)["result"]) == "[1, '', None, False]"
 
 
+@pytest.mark.posix
 async def test_http_serves_its_host_and_port_until_an_interrupt():
     port = free_port()
     with serving(WORKSHOP, "--host", "127.0.0.1", "--port", port) as server:
@@ -60,7 +62,8 @@ def test_a_port_in_use_is_a_plain_error():
         port = taken.getsockname()[1]
         done = simple_mcp("run", WORKSHOP, "--http", "--port", str(port))
     assert done.returncode == 1
-    assert f"Error: Cannot serve on 127.0.0.1:{port}: Address already in use" in done.stderr
+    cause = "Address already in use" if os.name == "posix" else ""  # Windows has its own words.
+    assert f"Error: Cannot serve on 127.0.0.1:{port}: {cause}" in done.stderr
 
 
 FAILS_TO_START = """
@@ -243,6 +246,7 @@ async def test_workers_on_a_bus_need_a_secret_to_carry_answers(connected):
     assert "SIMPLE_MCP_SECRET" in (await answer_in_turns(connected))["error"]["message"]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("target", ["project/app.py", "project.app"])
 async def test_reload_serves_the_changed_file(tmp_path, target):
     (tmp_path / "project").mkdir()

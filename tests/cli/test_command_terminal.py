@@ -12,6 +12,7 @@ def call(*arguments):
     return at_terminal(COMMAND, "call", WORKSHOP, *arguments)
 
 
+@pytest.mark.posix
 def test_the_bar_is_drawn_and_gone_at_the_end():
     with call("works") as terminal:
         terminal.expect(f"[{'#' * 15}{' ' * 15}] 50% half way")
@@ -19,6 +20,7 @@ def test_the_bar_is_drawn_and_gone_at_the_end():
     assert terminal.screen() == ['warning: {"disk":9}', "done"]
 
 
+@pytest.mark.posix
 def test_the_bar_does_not_spoil_a_result_that_streams_beside_it():
     with at_terminal(
         COMMAND, "call", EXAMPLES / "reports.py", "export_orders", "rows=12000"
@@ -29,6 +31,7 @@ def test_the_bar_does_not_spoil_a_result_that_streams_beside_it():
     assert tty.screen() == piped.stdout.splitlines()
 
 
+@pytest.mark.posix
 def test_a_result_that_reaches_the_terminal_through_a_pipe_is_not_erased():
     script = '"$0" call "$1" returns kind=data | cat'
     with at_terminal("sh", "-c", script, COMMAND, WORKSHOP) as terminal:
@@ -36,6 +39,7 @@ def test_a_result_that_reaches_the_terminal_through_a_pipe_is_not_erased():
     assert terminal.screen() == ['{"a":1}']
 
 
+@pytest.mark.posix
 def test_a_form_is_asked_field_by_field_until_each_value_is_valid():
     dialogue = [
         ("Place the order?", None),
@@ -58,6 +62,7 @@ def test_a_form_is_asked_field_by_field_until_each_value_is_valid():
     assert terminal.screen()[-1] == "accept Order(count=2, colour='blue', wrapped=True, note='007')"
 
 
+@pytest.mark.posix
 def test_an_interrupt_at_a_question_exits_quietly():
     with call("order") as terminal:
         terminal.expect("Accept?")
@@ -66,6 +71,7 @@ def test_an_interrupt_at_a_question_exits_quietly():
     assert terminal.screen() == ["Place the order?", "Accept? [y/N] "]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("fail", "last"), [("false", ""), ("true", "Error: ")])
 def test_control_characters_from_a_server_are_spelled_out(fail, last):
     with call("escapes", f"fail={fail}") as terminal:
@@ -83,12 +89,14 @@ def test_a_pipe_gets_control_characters_as_they_are():
     assert simple_mcp("call", WORKSHOP, "escapes").stdout == "\x1b]0;title\x07\x9b2J"
 
 
+@pytest.mark.posix
 def test_a_list_spells_out_control_characters():
     with at_terminal(COMMAND, "list", WORKSHOP) as terminal:
         terminal.finish()
     assert f"      {SPELLED_OUT}" in terminal.screen()
 
 
+@pytest.mark.posix
 def test_binary_data_is_kept_off_a_terminal():
     with call("returns", "kind=bytes") as terminal:
         assert terminal.finish() == 1

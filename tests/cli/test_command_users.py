@@ -76,6 +76,7 @@ def test_half_a_user_is_a_usage_error(app, options, message):
     assert done.returncode == 2 and message in done.stderr
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_at_a_signal_the_scopes_close_before_the_lifespan(app, number):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -95,6 +96,7 @@ async def test_files_come_back_byte_for_byte(tmp_path, era):
         ]
 
 
+@pytest.mark.posix
 async def test_any_file_name_has_a_uri(folder):
     names = {
         "größe (1).md": "gr%C3%B6%C3%9Fe%20(1).md",
@@ -123,6 +125,7 @@ async def test_front_matter_is_passed_on_as_written(tmp_path):
     }
 
 
+@pytest.mark.posix
 async def test_skills_nest_and_have_prefixes_and_directories(folder, tmp_path):
     write(folder, {"a/b/sql/SKILL.md": main("sql"), "pdf/forms/SKILL.md": main("forms")})
     (folder / "pdf/none").mkdir()
@@ -203,6 +206,7 @@ def test_a_folder_is_there_and_a_skill_is_unique_and_within_what_hosts_accept(fo
             Skills(write(folder, change))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("link", "target"),
     [
@@ -224,6 +228,7 @@ async def test_a_link_is_never_followed(folder, link, target, caplog):
         Skills(folder)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("method", ["resources/read", "skills/get"])
 @pytest.mark.parametrize("replaced", ["docs", "docs/notes.md"])
 async def test_nor_is_one_that_appears_during_the_request(folder, replaced, method):
@@ -253,7 +258,7 @@ async def test_manifests_follow_the_files(folder, caplog):
         assert await is_unknown(client, "skill://csv/SKILL.md")
         write(folder, {"csv/SKILL.md": main("csv")})
         assert len(await listed(client)) == 3
-    assert caplog.text.count("csv/SKILL.md must start") == 1
+    assert caplog.text.count(f"csv{os.sep}SKILL.md must start") == 1
 
 
 @contextmanager
@@ -327,7 +332,7 @@ async def test_the_servers_rule_hides_a_skill_whole(folder, name):
 
 async def test_a_mounted_servers_folder_is_not_dropped_in_silence(folder):
     child = SimpleMCP(extensions=[Skills(folder)])
-    with pytest.raises(ValueError, match=f"List Skills.'{folder}'. among"):
+    with pytest.raises(ValueError, match=re.escape(f"List Skills({str(folder)!r}) among")):
         SimpleMCP(extensions=[Skills(SAMPLES)]).mount(child)
     server = SimpleMCP(extensions=[Skills(SAMPLES, folder)])
     server.mount(child, "team")

@@ -22,7 +22,7 @@ from simple_mcp import MCPError
 from simple_mcp.bus import BusError
 
 COUNT, SEED = int(os.environ.get("CHAOS_TASKS", 100)), int(os.environ.get("CHAOS_SEED", 1))
-BLOWS = [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM, signal.SIGSTOP]
+BLOWS = ["SIGKILL", "SIGSTOP", "SIGTERM", "SIGSTOP"]
 TASKS_FOR_EACH_BLOW = 25
 KEYS = "simple-mcp:1:0:tasks:jobs:"
 
@@ -119,7 +119,8 @@ async def test_each_task_ends_once_and_stays_so(tmp_path, monkeypatch):
                 following = group.create_task(ledger.follow())
                 for number in range(COUNT // TASKS_FOR_EACH_BLOW):
                     tool = "again" if number % 3 else "once"
-                    await strike(BLOWS[number % len(BLOWS)], tool, number % 5 in (1, 2))
+                    blow = signal.Signals[BLOWS[number % len(BLOWS)]]
+                    await strike(blow, tool, number % 5 in (1, 2))
                 everyone = {key.decode()[-32:] for key in admin.keys(KEYS + "task:*")}
                 ledger.open |= everyone - ledger.ends.keys()
                 await ledger.ended(*everyone, *sent)

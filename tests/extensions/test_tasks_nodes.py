@@ -1,6 +1,7 @@
 """Tasks across processes: a real export, pushed status, and what a huge result costs each node."""
 
 import re
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -91,7 +92,7 @@ def peak_of(process):
     return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
 
 
-@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("store", ["memory", "redis"])
 async def test_a_huge_result_costs_its_worker_its_listener_and_its_reader_little(tmp_path, store):
     async def count(response, wanted):

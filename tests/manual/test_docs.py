@@ -20,6 +20,7 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 MYPY_SETTINGS = """
 [mypy]
 strict = True
+platform = linux
 disable_error_code = top-level-await
 [mypy-django.*]
 ignore_missing_imports = True

@@ -33,6 +33,7 @@ def client(tmp_path):
     return mcp.Client(process)
 
 
+@pytest.mark.posix
 async def test_it_lists_reads_and_completes_what_is_inside(client):
     async with client:
         listed = (await client.list_resources()).resources

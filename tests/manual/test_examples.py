@@ -73,6 +73,7 @@ def demo(tmp_path):
     return tmp_path / "scripts/demo"
 
 
+@pytest.mark.posix
 def test_the_demo_shows_replies_sizes_and_memory(demo):
     shown = subprocess.check_output([demo], text=True)
     assert json.dumps(THREE_ORDERS) in shown
@@ -81,6 +82,7 @@ def test_the_demo_shows_replies_sizes_and_memory(demo):
     assert 10 < int(re.search(r"peak memory: (\d+) MiB", shown)[1]) < 128
 
 
+@pytest.mark.posix
 def test_the_demo_stays_up_and_prints_a_curl_line_that_works(demo):
     curl = program("curl")
     with subprocess.Popen([demo, "--serve"], stdout=subprocess.PIPE, text=True) as process:

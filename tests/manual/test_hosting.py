@@ -21,7 +21,8 @@ HOSTS = {
     "granian": "granian --interface asgi on_granian:app",
     "flask": "flask --app on_flask run",
 }
-STREAMING = ["fastapi", "starlette", "django", "granian"]
+# Only at SIGTERM does Granian take its worker with it.
+STREAMING = ["fastapi", "starlette", "django", pytest.param("granian", marks=pytest.mark.posix)]
 STOCK = 100_000
 LABELS = "".join(f"parcel {number}\n" for number in range(STOCK))
 
@@ -75,7 +76,7 @@ def hosts():
 
 @pytest.mark.parametrize("version", ERAS)
 @pytest.mark.parametrize("path", ["/mcp", "/mcp/"])
-@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("name", [*STREAMING, "flask"])
 async def test_both_spellings_are_served_with_no_redirect(hosts, name, path, version):
     async with connect(hosts(name).address + path, version) as peer:
         response = await peer.post(call("price", {"item": "tea"}, version=version))
@@ -83,7 +84,7 @@ async def test_both_spellings_are_served_with_no_redirect(hosts, name, path, ver
     assert text_of(response.json()["result"]) == "3 euros"
 
 
-@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("name", [*STREAMING, "flask"])
 async def test_the_official_client_lists_and_calls(hosts, name):
     async with Client(hosts(name).url) as client:
         assert len((await client.list_tools()).tools) == 3
@@ -108,6 +109,7 @@ async def test_a_result_streams_and_a_cut_off_one_is_an_error(hosts, name):
     assert sent.startswith("parcel 0\n") and LABELS.startswith(sent)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("name", STREAMING)
 async def test_sigterm_ends_a_listen_stream_and_leaves_the_lifespan(name):
     with hosted(name) as host:
@@ -134,6 +136,7 @@ async def test_a_route_of_ones_own_carries_a_sessions_notifications(hosts):
         assert (await peer.http.get(f"{host.address}/events")).status_code == 400
 
 
+@pytest.mark.posix
 async def test_sigterm_ends_a_route_of_ones_own_on_a_node_that_served_nothing_else(hosts):
     with hosted("starlette") as other:
         async with (

@@ -168,6 +168,7 @@ def test_a_failure_at_start_up_stops_the_process(transport):
     assert "no database" in finished.stderr
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("how", "path"), [("http", ""), ("mounted", "/mcp/")])
 async def test_sigterm_leaves_it(how, path):
     with launch("-c", PROGRAM, how) as server:

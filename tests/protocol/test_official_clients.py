@@ -13,7 +13,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from support.lines import command
 from support.messages import ERAS, MODERN
-from support.programs import NODE_PROJECT, node_environment
+from support.programs import NODE_PROJECT, node_environment, program
 from support.servers import launch
 from support.workbench import MIB, rows
 
@@ -78,7 +78,9 @@ async def test_the_python_client_outlives_an_error_with_no_id(transport, version
         return
     # The client sends no bad line of its own, so a shell puts one ahead of its first.
     arguments = ["-c", '(echo "{not json"; cat) | "$@"', "sh", sys.executable, *command("stdio")]
-    async with Client(StdioServerParameters(command="sh", args=arguments), mode=mode) as client:
+    async with Client(
+        StdioServerParameters(command=program("sh"), args=arguments), mode=mode
+    ) as client:
         assert (await client.call_tool("echo")).content[0].text == "hi"
 
 

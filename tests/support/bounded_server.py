@@ -171,6 +171,12 @@ async def leave_a_child(how: str):
 
 
 @server.tool
+async def run_a_child():
+    child = await asyncio.create_subprocess_exec(sys.executable, "-c", "exit(7)")
+    return str(await child.wait())
+
+
+@server.tool
 async def process_id():
     return str(os.getpid())
 

@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-import pty
 import re
 import subprocess
-import sys
+import sysconfig
 from pathlib import Path
 
 from .programs import ROOT
 from .servers import launch
 
-COMMAND = Path(sys.executable).with_name("simple-mcp")
+COMMAND = Path(sysconfig.get_path("scripts"), "simple-mcp" + sysconfig.get_config_var("EXE"))
 WORKSHOP = ROOT / "tests" / "targets" / "workshop.py"
 EXAMPLES = ROOT / "examples"
 
@@ -81,7 +80,7 @@ class Terminal:
 
 @contextlib.contextmanager
 def at_terminal(*command):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         try:

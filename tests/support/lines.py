@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import os
 import sys
 from asyncio.subprocess import PIPE
 
@@ -134,7 +135,7 @@ class StdioLine(Line):
         rest, log = await soon(
             asyncio.gather(self.process.stdout.read(), self.process.stderr.read())
         )
-        return await soon(self.process.wait()), rest, log.decode()
+        return await soon(self.process.wait()), rest, log.decode().replace(os.linesep, "\n")
 
 
 class HttpLine(Line):

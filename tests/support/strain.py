@@ -21,7 +21,6 @@ from .sockets import dial, post
 SCRIPT = Path(__file__).with_name("bounded_server.py")
 MIB = 1024 * 1024
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork or rlimits")
 
 
 def environment(**bounds):

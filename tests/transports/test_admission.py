@@ -21,7 +21,6 @@ from support.strain import (
     linux_only,
     logged,
     memory,
-    posix_only,
     response_on,
     status_on,
 )
@@ -63,8 +62,9 @@ async def served_in_the_end(server, message, subject="good"):
 
 async def test_one_subject_leaves_calls_for_others():
     with bounded(auth=True, calls=8) as server:
-        async with crowd(server.url, [post(server.url, call("hang"), GREEDY)] * 6):
-            await ask_for(server, "reached", name="hung", count=6)
+        hang = call("hang", meta={"progressToken": 1})
+        async with crowd(server.url, [post(server.url, hang, GREEDY)] * 6) as lines:
+            assert {(await status_on(reader))[0] for reader, _ in lines} == {200}
             for _ in range(20):
                 assert "its share of the limit of 8 (Limits.calls)" in await refusal_of(
                     server, call("echo")
@@ -111,7 +111,7 @@ async def test_one_subject_leaves_stored_sessions_for_others():
         assert (await store("good"))["result"] == {}
 
 
-@posix_only
+@pytest.mark.posix
 async def test_one_subject_leaves_connections_for_others_when_descriptors_are_few():
     allow_descriptors(1000)
     with bounded(auth=True, descriptors=[200, 200]) as server:

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from support.lines import line_of, soon
-from support.listeners import bearer
+from support.listeners import bearer, eventually
 from support.messages import call, headers_for, text_of
 from support.programs import program
 from support.sockets import chunk, dial, head, post, read_chunk
@@ -24,7 +24,6 @@ from support.strain import (
     linux_only,
     logged,
     memory,
-    posix_only,
     response_on,
     rest_on,
     status_on,
@@ -279,7 +278,7 @@ async def test_an_idle_connection_ends_at_its_time_even_after_an_early_reply():
             assert [await rest_on(reader) for reader, _ in lines] == [b"", b""]
 
 
-@posix_only
+@pytest.mark.posix
 @pytest.mark.parametrize("loop", ["http", "serve"])
 async def test_silent_connections_give_way_when_descriptors_run_out(loop):
     allow_descriptors(2000)
@@ -312,7 +311,7 @@ async def test_a_request_that_has_come_does_not_give_way_to_the_crowd_behind_it(
                 assert await text_on(lines[1][0]) == "hi"
 
 
-@posix_only
+@pytest.mark.posix
 async def test_a_low_soft_limit_on_descriptors_is_raised():
     allow_descriptors(1000)
     with bounded(descriptors=[64, 1000]) as server:
@@ -332,11 +331,16 @@ async def test_when_all_connections_are_busy_the_next_is_told_so():
 
 
 async def test_a_client_that_asks_on_and_reads_nothing_gives_way():
+    async def is_served():
+        with contextlib.suppress(ConnectionError):
+            async with dial(server.url, echo(server)) as (reader, _):
+                return (await status_on(reader))[0] == 200
+
     with bounded(connections=2) as server:
         greedy = echo(server, "x" * 15_000) * 100
         async with crowd(server.url, [greedy] * 2):
             await asyncio.sleep(0.3)  # Nothing shows that the buffers have filled.
-            assert await ask_for(server, "echo") == "hi"
+            await eventually(is_served)
 
 
 @linux_only
@@ -381,7 +385,7 @@ async def test_a_slow_steady_reader_is_served():
             assert await ask_for(server, "reached", name="ended", count=0) == "0"
 
 
-@posix_only
+@pytest.mark.posix
 async def test_half_sent_requests_do_not_delay_sigterm():
     with bounded(arrival_time=600, shutdown_grace=600) as server:
         async with crowd(server.url, [b"", START, echo(server)[:-1]]):

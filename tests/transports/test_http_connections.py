@@ -77,8 +77,11 @@ class Host:
 
     async def check_recovery(self, url, tasks_before):
         await soon(self.marks["left"].wait())
-        while asyncio.all_tasks() - tasks_before:
-            await soon(asyncio.wait(asyncio.all_tasks() - tasks_before))
+        # On Windows, each connection leaves a new task waiting for the next.
+        while left := [
+            task for task in asyncio.all_tasks() - tasks_before if "accept_coro" not in repr(task)
+        ]:
+            await soon(asyncio.wait(left))
         async with connect(url) as peer:
             assert text_of(await peer.call("echo")) == "hi"
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -263,14 +264,14 @@ async def test_no_token_crosses_the_bus(redis):
 
 
 async def test_a_bad_post_is_refused_and_the_connection_goes_on(redis):
-    async with connection_to(build({"message_size": 4000}, bus=redis.url)) as connection:
+    async with connection_to(build({"message_size": MIB}, bus=redis.url)) as connection:
         ping = json.dumps(connection.message("ping")).encode()
         for body, headers, status, cause in [
             (b"", {}, 400, "Parse error"),
             (b'{"id": 1, "method', {}, 400, "Parse error"),
             (b'"\xff"', {}, 400, "Parse error"),
-            (b"[" * 1900 + b"]" * 1900, {}, 400, "nested too deeply"),
-            (ping + b" " * 4000, {}, 413, "Limits.message_size"),
+            (b"[" * 500_000 + b"]" * 500_000, {}, 400, "nested too deeply"),
+            (ping + b" " * MIB, {}, 413, "Limits.message_size"),
             (ping, {"Content-Type": "text/plain"}, 415, "application/json"),
             (
                 ping + b"\n" + ping,
@@ -372,7 +373,7 @@ async def test_a_lifespan_that_fails_is_logged_and_not_disclosed(caplog):
     assert "private detail" in caplog.text
 
 
-@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 async def test_a_huge_result_takes_little_memory_however_slowly_it_is_read(tmp_path):
     def peak():
         return int(re.search(r"VmHWM:\s*(\d+) kB", status.read_text())[1]) * 1024

@@ -45,6 +45,7 @@ async def test_the_health_path_serves_no_call(path):
     assert (await knock(app, tool="echo", path="/healthz")).status_code == 404
 
 
+@pytest.mark.posix
 async def test_at_sigterm_health_fails_and_an_sse_stream_ends_after_its_calls(tmp_path):
     with launch(stopping_server.__file__, "sse") as server:
         health, old = (server.url.replace("/mcp", path) for path in ("/healthz", "/sse"))
@@ -240,9 +241,10 @@ def test_serve_returns_at_the_end_of_input():
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], input=line_of(call("any")), capture_output=True, timeout=30
     )
-    assert b"Unknown tool" in done.stdout and done.stderr == b"returned 0\n"
+    assert b"Unknown tool" in done.stdout and done.stderr.splitlines() == [b"returned 0"]
 
 
+@pytest.mark.posix
 def test_serve_passes_sigterm_on_once_it_has_stopped():
     with launch("-c", PROGRAM, "http") as server:
         httpx.get(server.url.replace("/mcp", "/healthz")).raise_for_status()

@@ -12,7 +12,7 @@ from support.listeners import LISTS, bearer
 from support.messages import call, connect, request, text_of
 from support.servers import serve
 from support.sockets import dial, post
-from support.strain import SCRIPT, bounded, posix_only, rest_on
+from support.strain import SCRIPT, bounded, rest_on
 
 from simple_mcp import BearerAuth, HttpTransport, SimpleMCP, User
 
@@ -63,7 +63,7 @@ async def test_uvicorn_exits_after_its_last_request_with_a_listener_open(options
             assert await asyncio.to_thread(server.process.wait, 20) == 0
 
 
-@posix_only
+@pytest.mark.posix
 async def test_hypercorn_with_no_worker_process_ends_a_listener_in_good_order():
     pytest.importorskip("hypercorn")
     with bounded("-m", "hypercorn", f"{SCRIPT}:app", "-b", "127.0.0.1:0", "-w", 0) as server:

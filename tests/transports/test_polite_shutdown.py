@@ -31,6 +31,7 @@ async def slow_call(peer, until, **arguments):
         yield messages
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("host", "number"),
     [("run", signal.SIGTERM), ("uvicorn", signal.SIGTERM), ("uvicorn", signal.SIGINT)],
@@ -54,6 +55,7 @@ async def test_over_http(host, number, tmp_path):
     assert "Traceback" not in "".join(server.log)
 
 
+@pytest.mark.posix
 async def test_a_lone_node_waits_for_no_answer_that_could_never_reach_it(tmp_path):
     with launch(*HOSTS["uvicorn"]) as server:
         async with (
@@ -70,7 +72,9 @@ async def test_a_lone_node_waits_for_no_answer_that_could_never_reach_it(tmp_pat
         server.process.wait(10)
 
 
-@pytest.mark.parametrize("ending", ["signal", "end of input"])
+@pytest.mark.parametrize(
+    "ending", [pytest.param("signal", marks=pytest.mark.posix), "end of input"]
+)
 def test_over_stdio_the_closing_result_is_followed_by_a_cancellation(ending):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, SCRIPT, "stdio"], **pipes) as process:

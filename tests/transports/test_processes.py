@@ -14,6 +14,7 @@ import pytest
 from support.lines import line_of, soon
 from support.listeners import LISTS, eventually
 from support.messages import call, request, text_of
+from support.servers import launch
 from support.sockets import dial, post
 from support.strain import (
     SCRIPT,
@@ -25,13 +26,10 @@ from support.strain import (
     linux_only,
     logged,
     memory,
-    posix_only,
     response_on,
     rest_on,
     status_on,
 )
-
-pytestmark = posix_only
 
 COMMAND = ["-m", "simple_mcp", "run", SCRIPT, "--http", "--port", 0]
 HOSTS = {
@@ -59,6 +57,16 @@ async def port_closes(server):
     await eventually(is_closed)
 
 
+async def both_workers_serve(server):
+    workers = set()
+
+    async def both_have_answered():
+        workers.update(await asyncio.gather(*(ask_for(server, "process_id") for _ in range(8))))
+        return len(workers) == 2
+
+    await eventually(both_have_answered)
+
+
 @contextlib.contextmanager
 def child(pid):
     try:
@@ -67,6 +75,7 @@ def child(pid):
         os.kill(int(pid), signal.SIGKILL)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("host", HOSTS)
 async def test_a_tool_may_use_multiprocessing_over_http(host):
     with hosted(host) as server:
@@ -81,6 +90,13 @@ async def test_a_tool_may_use_multiprocessing_over_http(host):
             assert await peer.call("process_id") == before
 
 
+@pytest.mark.parametrize("options", [[], ["--workers", 2], ["--reload"]], ids=str)
+async def test_a_tool_may_use_asyncios_subprocesses(options):
+    with launch(*COMMAND, *options, env=environment()) as server:
+        assert await ask_for(server, "run_a_child") == "7"
+
+
+@pytest.mark.posix
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 async def test_a_tool_may_use_multiprocessing_over_stdio(method):
     async with bounded_stdio() as line:
@@ -91,6 +107,7 @@ async def test_a_tool_may_use_multiprocessing_over_stdio(method):
         assert (await line.ending())[:2] == (0, b"")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("how", ["fork", "asyncio", "exec"])
 @pytest.mark.parametrize("host", ["run", "workers"])
 async def test_a_child_keeps_neither_the_port_nor_a_connection(host, how):
@@ -103,6 +120,7 @@ async def test_a_child_keeps_neither_the_port_nor_a_connection(host, how):
                 await port_closes(server)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("how", ["fork", "asyncio", "exec"])
 async def test_a_child_does_not_keep_the_protocols_pipes(how):
     async with bounded_stdio() as line:
@@ -112,19 +130,22 @@ async def test_a_child_does_not_keep_the_protocols_pipes(how):
         await line.ending()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-async def test_workers_drain_and_free_the_port_when_their_supervisor_ends(number, tmp_path):
+@pytest.mark.parametrize("how", ["kill", "terminate"])
+async def test_workers_drain_and_free_the_port_when_their_supervisor_ends(how, tmp_path):
     with hosted("workers") as server:
+        await both_workers_serve(server)
         waiting = call("wait_for", {"path": str(tmp_path / "go")}, meta={"progressToken": 1})
         async with dial(server.url, post(server.url, waiting)) as (reader, _):
             await soon(reader.readuntil(b"progress"))
-            server.process.send_signal(number)
+            getattr(server.process, how)()
             await port_closes(server)
             (tmp_path / "go").touch()
             assert b"finished" in await rest_on(reader)
-    assert "Traceback" not in "".join(server.log)
+    if os.name == "posix":  # On Windows, asyncio logs a probe that comes just as the port closes.
+        assert "Traceback" not in "".join(server.log)
 
 
+@pytest.mark.posix
 async def test_after_sigterm_health_fails_while_calls_are_still_served():
     health = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
     with hosted("run", shutdown_notice=600) as server:
@@ -143,6 +164,7 @@ async def test_after_sigterm_health_fails_while_calls_are_still_served():
             await asyncio.to_thread(server.process.wait, 20)
 
 
+@pytest.mark.posix
 async def test_a_second_signal_cuts_the_notice_short_and_the_grace_ends_a_call():
     with hosted("run", shutdown_notice=600, shutdown_grace=1) as server:
         async with (
@@ -201,4 +223,4 @@ server.run()
 def test_the_users_filters_and_handlers_still_govern_the_log():
     requests = b"".join(line_of(call("fail", id=number)) for number in range(3))
     done = subprocess.run([sys.executable, "-c", LOGGING], input=requests, capture_output=True)
-    assert done.stderr == b"redacted\n" * 3
+    assert done.stderr.splitlines() == [b"redacted"] * 3

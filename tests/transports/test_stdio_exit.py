@@ -61,6 +61,7 @@ async def test_output_starts_the_grace_period_again():
     assert (code, text_of(last_of(rest)["result"])) == (0, "rested")
 
 
+@pytest.mark.posix
 async def test_sigterm_lets_calls_finish():
     async with stdio_line(**LONG) as line:
         await begin(line, "nap", {"seconds": 0.1, "times": 3})
@@ -69,6 +70,7 @@ async def test_sigterm_lets_calls_finish():
     assert (code, log, text_of(last_of(rest)["result"])) == (0, "", "rested")
 
 
+@pytest.mark.posix
 async def test_sigterm_after_the_input_has_ended_waits_no_longer():
     async with stdio_line(**LONG) as line:
         await begin(line, "stuck")
@@ -82,6 +84,7 @@ async def test_sigterm_after_the_input_has_ended_waits_no_longer():
     assert "cut short" in last_of(rest)["error"]["message"]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(("number", "expected"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
 async def test_a_signal_ends_a_start_up_that_hangs(number, expected):
     script = """if True:
@@ -101,6 +104,7 @@ async def test_a_signal_ends_a_start_up_that_hangs(number, expected):
         assert await line.ending() == (expected, b"", "")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("tool", ["stuck", "stubborn"])
 async def test_one_interrupt_is_enough(tool):
     async with stdio_line(**LONG) as line:
@@ -137,6 +141,7 @@ def test_the_server_leaves_with_its_reader(requests):
         assert ending(process) == (1, b"")
 
 
+@pytest.mark.posix
 def test_the_server_leaves_with_the_other_end_of_its_socket():
     ours, theirs = socket.socketpair()
     with theirs:
@@ -148,7 +153,9 @@ def test_the_server_leaves_with_the_other_end_of_its_socket():
         assert ending(process) == (1, b"")
 
 
-@pytest.mark.parametrize(("how", "code"), [("eof", 1), ("interrupt", 130)])
+@pytest.mark.parametrize(
+    ("how", "code"), [("eof", 1), pytest.param("interrupt", 130, marks=pytest.mark.posix)]
+)
 def test_a_reader_that_has_stalled_does_not_hold_the_exit(how, code):
     with start(shutdown_grace=0.1) as process:
         process.stdin.write(b"".join(map(line_of, ENDLESS)))

@@ -117,6 +117,7 @@ def test_files_in_and_out_with_untidy_lines_and_a_slow_last_call(tmp_path):
     assert {one["id"]: text_of(one["result"]) for one in written} == {1: rows(20_000), 2: "rested"}
 
 
+@pytest.mark.posix
 def test_a_client_that_does_not_read_stops_the_intake_and_loses_nothing():
     request = line_of(call("echo", {"text": "x" * 3000}))
     with subprocess.Popen(SERVER, stdin=PIPE, stdout=PIPE, bufsize=0) as process:
@@ -141,6 +142,7 @@ def converse(process, write, reader):
         raise
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("blocking", [True, False])
 @pytest.mark.parametrize("shared", [True, False], ids=["one socket", "two sockets"])
 def test_sockets(shared, blocking):
@@ -169,6 +171,7 @@ def test_a_terminal():
         assert process.wait(PATIENCE) == 0
 
 
+@pytest.mark.posix
 def test_pipes_are_left_blocking_for_the_next_command():
     (stdin, feed), (drain, stdout) = os.pipe(), os.pipe()
     os.close(feed)
