@@ -69,6 +69,7 @@ def _check_mirrors(call: Call) -> None:
     if header != call.method.encode() and (header is not None or link.must_mirror):
         raise mirrors.mismatch("Mcp-Method", link.headers)
     if call.route and call.route.named_by:
-        header, name = link.headers.get(b"mcp-name", b""), call.params.get(call.route.named_by)
-        if not (mirrors.PLAIN_VALUE.fullmatch(header) and header and header.decode() == name):
+        stated = link.headers.get(b"mcp-name", b"").decode("latin-1")
+        name = call.params.get(call.route.named_by)
+        if not (stated and stated == name and stated.isascii() and "=?" not in stated):
             mirrors.check(link, "Mcp-Name", name)

@@ -92,7 +92,10 @@ class Connections:
             if connection.is_busy:
                 connection.due = now + connection.patience
             # Not `now`: if code has just blocked the loop, we have yet to read what came.
-            elif connection.due < last_sweep and not connection.is_idle:
+            elif connection.is_idle:
+                if connection.due - connection.patience + self._limits.idle_time < last_sweep:
+                    connection.transport.close()
+            elif connection.due < last_sweep:
                 warn("A request's arrival was %s", over("arrival_time", connection.patience))
                 connection.abort()
 

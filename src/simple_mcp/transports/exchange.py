@@ -2,12 +2,9 @@
 
 import asyncio
 import enum
-from collections import deque
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, MutableMapping, Sequence
 from contextvars import Context
 from typing import Any
-
-import msgspec
 
 from ..features.calls import QUEUED, REPLYING, Call
 from ..wire.errors import MCPError
@@ -60,7 +57,7 @@ class Exchange(Outlet, kw_only=True):
     # How much has been queued, and how much of that the host has. None until it has the head.
     written: int = 0
     _sent: int | None = None
-    _queue: deque[bytes] = msgspec.field(default_factory=deque)
+    _queue: list[bytes] = []
     _sender: asyncio.Task[None] | None = None
     _watcher: asyncio.Task[None] | None = None
     _pulse: asyncio.TimerHandle | None = None
@@ -143,14 +140,13 @@ class Exchange(Outlet, kw_only=True):
                 self._sent = 0
                 await self.send(self._head())
             while queue:
-                data = queue.popleft()
-                while queue and len(data) < BUFFERED_SIZE:
-                    data += queue.popleft()
-                for start in range(0, len(data) or 1, SEND_SIZE):
-                    self._sent += len(piece := data[start : start + SEND_SIZE])
-                    more = bool(queue) or self.body is not COMPLETE or self._sent < self.written
+                data = b"".join(queue)
+                queue.clear()
+                for piece in _pieces(data) if len(data) > SEND_SIZE else (data,):
+                    sent = self._sent = self._sent + len(piece)
+                    more = sent < self.written or self.body is not COMPLETE or bool(queue)
                     event = {"type": "http.response.body", "body": piece, "more_body": more}
-                    if self._sent <= BUFFERED_SIZE:
+                    if sent <= BUFFERED_SIZE:
                         await self.send(event)
                     else:
                         async with asyncio.timeout(self.limits.stalled_write):
@@ -188,6 +184,10 @@ class Exchange(Outlet, kw_only=True):
             if self.alternative and any(call.may_speak for call in self.calls.values()):
                 self.codec = self.alternative
             self.write(self.codec.keep_alive)
+
+
+def _pieces(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + SEND_SIZE] for start in range(0, len(data), SEND_SIZE))
 
 
 class Watchlist(set[Exchange]):

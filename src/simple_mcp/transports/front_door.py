@@ -13,6 +13,7 @@ from typing import Any
 import httptools
 import uvicorn
 from uvicorn.protocols.http import httptools_impl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol as Uvicorn
 
 from ..wire.errors import over
 from ..wire.limits import Limits
@@ -22,8 +23,7 @@ from .connections import Connections, connections_of
 # All that we use of each class: its methods, and the attributes that its constructor sets.
 INTERNALS = {
     "HttpToolsProtocol": "cycle flow headers loop parser pipeline transport on_body "
-    "on_headers_complete on_message_complete on_response_complete shutdown "
-    "_should_upgrade _unset_keepalive_if_required",
+    "on_headers_complete on_message_complete on_response_complete shutdown _should_upgrade",
     "RequestResponseCycle": "body chunked_encoding disconnected expected_content_length "
     "message_event more_body response_complete response_started scope",
     "FlowControl": "read_paused write_paused resume_reading",
@@ -51,9 +51,14 @@ def check_internals() -> None:
             )
 
 
-class FrontDoor(httptools_impl.HttpToolsProtocol):
+class FrontDoor(Uvicorn):
     """Bounds what a connection may hold before the app sees it, and mends uvicorn's faults."""
 
+    # With these too in its dict, every look-up there would leave the interpreter's fast path.
+    __slots__ = (
+        *("_ahead", "_all", "_fresh", "_limits", "_listener", "_options", "_overhead"),
+        *("_unclaimed", "due", "patience"),
+    )
     # None between two requests.
     headers: Any
 
@@ -112,7 +117,6 @@ class FrontDoor(httptools_impl.HttpToolsProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._let_go()
-        self._unset_keepalive_if_required()
         super().connection_lost(error)
 
     def abort(self) -> None:
@@ -127,7 +131,6 @@ class FrontDoor(httptools_impl.HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         size, due = len(data), self.loop.time() + self.patience
         self.due = due if self.headers is None else min(due, self.due + size / SLOWEST_RATE)
-        self._unset_keepalive_if_required()
         self._overhead, self._fresh = self._overhead + size, size
         try:
             while True:
@@ -141,15 +144,13 @@ class FrontDoor(httptools_impl.HttpToolsProtocol):
                 self._unclaimed = self._unclaimed if self._overhead else self._fresh
                 self._all.count(self)
         except (httptools.HttpParserError, OverflowError) as error:
-            return self._refuse(error.__context__ or error)
-        if self.is_idle:  # It was the rest of a request that has had its reply.
-            self.on_response_complete()
+            self._refuse(error.__context__ or error)
 
     def on_headers_complete(self) -> None:
         if self._overhead > self._limits.header_size or len(self.headers) > MOST_HEADERS:
             self._check_head(len(self.url) + sum(len(b": \r\n".join(one)) for one in self.headers))
         self._overhead, earlier = 0, self.cycle
-        super().on_headers_complete()
+        Uvicorn.on_headers_complete(self)
         self.headers = []  # Or its trailers would pass for headers.
         if self.cycle is earlier:
             return
@@ -166,11 +167,17 @@ class FrontDoor(httptools_impl.HttpToolsProtocol):
         if len(body) >= SLOWEST_RATE or not self.cycle.response_complete:
             self._overhead = 0
         self._fresh -= len(body)
-        super().on_body(body)
+        Uvicorn.on_body(self, body)
 
     def on_message_complete(self) -> None:
         self._overhead, self.headers = 0, None
-        super().on_message_complete()
+        Uvicorn.on_message_complete(self)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            Uvicorn.on_response_complete(self)
+        elif self.flow.read_paused:  # And no timer for each request: the sweep finds the idle.
+            self.flow.resume_reading()
 
     def turn_away(self, status: int, cause: str) -> None:
         fields = f"connection: close\r\ncontent-type: text/plain\r\ncontent-length: {len(cause)}"

@@ -7,6 +7,7 @@ import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context, copy_context
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
@@ -74,17 +75,18 @@ class HttpTransport(Transport):
         base = (self.path or "").rstrip("/")
         paths = {base, f"{base}/", f"{base}/sse", f"{base}/healthz", "/healthz"}
         self._paths = None if self.path is None else paths | ({"/sse"} if legacy_sse else set())
+        self._route = lru_cache(maxsize=32)(self._find_route)
         self.instances.add(self)
 
     @_for_any_host
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self.hosting.serve_lifespan(scope, receive, send)
-        route = self._route(scope) if scope["type"] == "http" else None
+        if scope["type"] != "http":
+            return await self._serve_other(scope, receive, send)
+        query = scope.get("query_string", b"")
+        root = scope.get("root_path", "")
+        route = self._route(scope["method"], scope["path"], root, query == METADATA_QUERY)
         if route is None and self._fallback:
             return await self._fallback(scope, receive, send)
-        if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
         watchlist, limits = self.hosting.watchlist, self.dispatcher.limits
         if watchlist is None or watchlist.loop is not asyncio.get_running_loop():
             watchlist = self.hosting.adopt_loop()
@@ -113,7 +115,6 @@ class HttpTransport(Transport):
             if route is None:
                 raise MCPError(INVALID_REQUEST, "Not found", status=404)
             if self._auth and route not in (self._preflight, self._metadata, self._health):
-                query = scope.get("query_string", b"")
                 checking = self._auth.authenticate(headers, query, self._checks)
                 exchange.user = await _within(variables, checking)
             await route(exchange, variables)
@@ -130,18 +131,21 @@ class HttpTransport(Transport):
         """For a host app's `lifespan=`. Optional, but only then does an exit wait for cleanup."""
         return self.hosting.lifespan()
 
-    def _route(self, scope: Scope) -> Route | None:
+    async def _serve_other(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self.hosting.serve_lifespan(scope, receive, send)
+        elif self._fallback:
+            await self._fallback(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    def _find_route(self, method: str, path: str, root: str, asks_metadata: bool) -> Route | None:
         """None for a path that is not ours."""
-        method, path, paths = scope["method"], scope["path"], self._paths
-        is_metadata = WELL_KNOWN in path or scope.get("query_string") == METADATA_QUERY
+        is_metadata = WELL_KNOWN in path or asks_metadata
         if is_metadata and self._auth and self._auth.metadata and method in ("GET", "OPTIONS"):
             return self._metadata if method == "GET" else self._preflight
         # A host puts its mount, or uvicorn its `--root-path`, in front.
-        if (
-            paths
-            and path not in paths
-            and path.removeprefix(scope.get("root_path", "")) not in paths
-        ):
+        if self._paths and self._paths.isdisjoint({path, path.removeprefix(root)}):
             return None
         if "/.well-known/" in path:
             return None
