@@ -92,14 +92,14 @@ class LineDecoder(Decoder):
         return refusals
 
     def feed(self, data: bytes) -> list[Any]:
-        *ended, rest = data.split(self.separator)
-        messages = []
-        for piece in ended:
+        messages, start = [], 0
+        while (end := data.find(self.separator, start)) >= 0:  # Many times as fast as `split`.
+            piece, start = data[start:end], end + len(self.separator)
             if self._size or len(piece) > self.limit:
                 messages += self.add(piece) + self.end()
             else:
                 messages += self._unless_blank(piece)
-        return messages + self.add(rest) if rest else messages
+        return messages + self.add(data[start:]) if start < len(data) else messages
 
     def end(self) -> list[Any]:
         frame, tail, refusal = self.take(), self._tail, self._refusal

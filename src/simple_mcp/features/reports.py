@@ -26,10 +26,11 @@ class Reports:
         if token is None or call.answered or not self._progress < progress < math.inf:
             return
         self._progress = progress
-        if "progress message" in call.peer.revision.unknown:
-            message = None
-        total = total if total is not None and math.isfinite(total) else None
-        params = present(progressToken=token, progress=progress, total=total, message=message)
+        params = {"progressToken": token, "progress": progress}
+        if total is not None and math.isfinite(total):
+            params["total"] = total
+        if message is not None and "progress message" not in call.peer.revision.unknown:
+            params["message"] = message
         await self._send(notification("notifications/progress", params), asked=True)
 
     async def log(self, level: str, data: Any, logger: str | None) -> None:

@@ -89,7 +89,7 @@ def dumps(value: Any, hook: Callable[[Any], Any] = simplify) -> bytes:
         for raw, escaped in LINE_BREAKS:
             # A search for one byte is the quickest, and then one that runs backwards.
             if raw[0] in data and raw[-1] in data and data.rfind(raw) >= 0:
-                data = data.replace(raw, escaped)
+                data = escaped.join(data.rsplit(raw))
     return data
 
 

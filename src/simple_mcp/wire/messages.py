@@ -39,7 +39,10 @@ class Response(msgspec.Struct):
 
 
 def notification(method: str, params: JSON | None = None) -> JSON:
-    return present(jsonrpc="2.0", method=method, params=params)
+    message: JSON = {"jsonrpc": "2.0", "method": method}
+    if params is not None:
+        message["params"] = params
+    return message
 
 
 def error_reply(request_id: RequestId | None, error: MCPError) -> JSON:
