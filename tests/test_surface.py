@@ -28,7 +28,7 @@ EXPORTS = {
 def test_exported_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == EXPORTS[name].split()
-    assert set(module.__all__) <= vars(module).keys()
+    assert all(hasattr(module, name) for name in module.__all__)
 
 
 def test_every_source_file_opens_with_its_job():
@@ -42,3 +42,12 @@ def test_a_users_file_passes_strict_type_checks():
     command = [sys.executable, "-m", "mypy", "--strict", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_stdio_server_loads_nothing_for_http_or_extensions():
+    program = "import simple_mcp, sys; simple_mcp.SimpleMCP().run(); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program], input=b"", capture_output=True)
+    loaded = set(done.stderr.decode().split())
+    assert "simple_mcp.transports.stdio" in loaded
+    unused = "simple_mcp.transports.http simple_mcp.extensions uvicorn click jsonschema_rs redis"
+    assert loaded.isdisjoint(unused.split())

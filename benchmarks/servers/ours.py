@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from simple_mcp import BearerAuth, Blob, Context, Depends, HttpTransport, Image, Limits, SimpleMCP
+from simple_mcp import Blob, Context, Depends, Image, Limits, SimpleMCP
 
 from . import bodies
 
@@ -89,8 +89,12 @@ def build(setup):
 server = build(bodies.SETUP)
 
 if __name__ != "__main__":
+    from simple_mcp import HttpTransport
+
     app = HttpTransport(server)
 elif "port" in bodies.SETUP:
+    from simple_mcp import BearerAuth
+
     auth = BearerAuth.jwt(**bodies.SETUP["jwt"]) if "jwt" in bodies.SETUP else None
     server.run("http", port=bodies.SETUP["port"], auth=auth)
 else:

@@ -23,8 +23,7 @@ from .protocol.methods import Methods
 from .protocol.middleware import Middleware, chain
 from .protocol.mounts import Module, When
 from .protocol.request_state import RequestStates, Secret
-from .transports import serving
-from .transports.http import HttpTransport
+from .transports import running
 from .transports.stdio import StdioTransport
 from .wire.limits import Limits
 from .wire.logs import logger
@@ -214,8 +213,8 @@ class SimpleMCP:
         """Serve until told to stop. "http" takes `host`, `port` and `HttpTransport`'s options."""
         if running_loop():
             raise RuntimeError("An event loop is running already: use `await server.serve(...)`")
-        interrupted = serving.INTERRUPTED if transport in ("stdio", None) else 0
-        serving.run(self._serving(transport, options), interrupted=interrupted)
+        interrupted = running.INTERRUPTED if transport in ("stdio", None) else 0
+        running.run(self._serving(transport, options), interrupted=interrupted)
 
     async def serve(self, transport: Transports = "stdio", **options: Any) -> int:
         """`run`, on the event loop that is running. It returns the exit code."""
@@ -263,15 +262,18 @@ class SimpleMCP:
         if transport in ("stdio", None):
             if options.keys() - {"codec"}:
                 raise TypeError(f'For {", ".join(options)}, use run("http", ...)')
-            return serving.serve_stdio(StdioTransport(self, **options))
+            return running.serve_stdio(StdioTransport(self, **options))
         if transport not in ("http", "streamable-http", "sse"):
             raise ValueError(f'The transport is "stdio", "http" or "sse", not {transport!r}')
+        from .transports.http import HttpTransport
+        from .transports.serving import serve_http
+
         defaults: JSON = {"host": "127.0.0.1", "port": 8000, "path": "/mcp"} | self._address
         options = defaults | {"legacy_sse": transport == "sse"} | _take_address(options) | options
         host, port = options.pop("host"), options.pop("port")
         theirs = options.keys() - inspect.signature(HttpTransport).parameters.keys()
         refuse_options("run", {name: options.pop(name) for name in theirs})
-        return serving.serve_http(HttpTransport(self, **options), host, port)
+        return serve_http(HttpTransport(self, **options), host, port)
 
 
 def is_inside(child: Any, parent: Any) -> bool:

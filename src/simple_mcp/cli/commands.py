@@ -18,7 +18,7 @@ from ..bus.addresses import SCHEMES
 from ..bus.hub import BUS_VARIABLE, WORKER_VARIABLE
 from ..server import SimpleMCP
 from ..testing import Client
-from ..transports import serving
+from ..transports import running, serving
 from ..transports.pipes import claim_descriptors
 from ..wire import threads
 from ..wire.errors import MCPError, ToolError
@@ -122,7 +122,7 @@ def run(
             return serving.supervise(make_app, app, host, port, reload=True, reload_dirs=[folder])
         if workers > 1:
             return serving.supervise(make_app, app, host, port, workers=workers)
-        return serving.run(serving.serve_http(app, host, port))
+        return running.run(serving.serve_http(app, host, port))
     except OSError as error:
         raise click.ClickException(f"Cannot serve on {host}:{port}: {error.strerror}") from None
 
@@ -133,7 +133,7 @@ def run(
 @bus_option
 def worker(target: Target, concurrency: int | None) -> None:
     """Run the tasks of TARGET, and serve no client."""
-    serving.run(work(target.server(), concurrency))
+    running.run(work(target.server(), concurrency))
 
 
 @main.command("list")
@@ -258,7 +258,7 @@ def _run(job: Coroutine[Any, Any, T]) -> T:
     try:
         return asyncio.run(until_sigterm())
     except (KeyboardInterrupt, asyncio.CancelledError):
-        sys.exit(serving.INTERRUPTED)
+        sys.exit(running.INTERRUPTED)
     except BrokenPipeError:
         sys.exit(1)
     except (MCPError, OSError) as error:

@@ -1,14 +1,11 @@
-"""Running a transport as the whole process: its event loop, its socket and its exit."""
+"""Serving HTTP on uvicorn: its socket, its settings and its workers."""
 
 import asyncio
 import contextlib
 import math
-import os
-import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,40 +15,10 @@ from ..wire.scopes import CLEANUP_SECONDS
 from .connections import most_connections
 from .http import HttpTransport
 from .processes import become_worker, keep_from_children, sockets_on
-from .stdio import StdioTransport
+from .running import tune_memory
 
-INTERRUPTED = 128 + signal.SIGINT
-TERMINATED = 128 + signal.SIGTERM
 # The kernel takes no more than this ahead, so that a slow reader's progress shows soon.
 UNSENT_SIZE = 128 * 1024
-
-
-def run(serving: Coroutine[Any, Any, int], *, interrupted: int = 0) -> None:
-    """Serve on a new event loop, and exit with its code, or that of Ctrl+C, if that is not 0."""
-    _keep_buffers_mapped()
-    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-        try:
-            code = runner.run(serving)
-        except KeyboardInterrupt:
-            code = interrupted
-        except asyncio.CancelledError:
-            code = TERMINATED
-        # A task that won't be cancelled, a user's thread or a full stderr must not hold us up.
-        if not never_block_on_logs().catches_up(CLEANUP_SECONDS) or code:
-            deadline = threading.Timer(CLEANUP_SECONDS, os._exit, [code])
-            deadline.daemon = True
-            deadline.start()
-    if code:
-        sys.exit(code)
-
-
-async def serve_stdio(transport: StdioTransport) -> int:
-    loop = asyncio.get_running_loop()
-    with contextlib.ExitStack() as stack:
-        if os.name == "posix" and threading.current_thread() is threading.main_thread():
-            loop.add_signal_handler(signal.SIGTERM, transport.shut_down)
-            stack.callback(loop.remove_signal_handler, signal.SIGTERM)
-        return await transport.connect()
 
 
 async def serve_http(app: HttpTransport, host: str, port: int) -> int:
@@ -100,7 +67,7 @@ def supervise(
 
 
 def _worker(make_app: Callable[[], HttpTransport], port: int) -> HttpTransport:
-    _keep_buffers_mapped()
+    tune_memory()
     become_worker(port)
     return _stand_alone(make_app(), port)
 
@@ -134,7 +101,6 @@ def _config(app: Any, limits: Limits, listener: socket.socket, **options: Any) -
         http=protocol,
         ws="none",
         lifespan="on",
-        timeout_keep_alive=math.ceil(limits.idle_time),
         # By then our own drain has told each call's client why it ends.
         timeout_graceful_shutdown=math.ceil(limits.shutdown_grace + CLEANUP_SECONDS),
         **options,
@@ -155,20 +121,3 @@ def _listening(app: HttpTransport, host: str, port: int) -> Iterator[socket.sock
         path = app.path or "/mcp"
         print(f"Serving http://{address}:{listener.getsockname()[1]}{path}", file=sys.stderr)
         yield listener
-
-
-def _keep_buffers_mapped() -> None:
-    """Stop glibc from unmapping each chunk's buffer, only to fault it in again for the next.
-
-    It keeps freed blocks up to the size of the largest one that it has seen freed: see
-    M_MMAP_THRESHOLD in mallopt(3). This block is never touched, and so takes no memory.
-    """
-    bytes(2 * 1024 * 1024)
-
-
-def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
-    if sys.platform == "win32":
-        return None
-    import uvloop
-
-    return uvloop.new_event_loop
