@@ -4,9 +4,15 @@ import ast
 import importlib
 import subprocess
 import sys
+from typing import Annotated
 
+import msgspec
+import pydantic
 import pytest
 from support.programs import ROOT
+from support.tools import taking
+
+from simple_mcp import HttpTransport, Image, SimpleMCP, Tool
 
 EXPORTS = {
     "simple_mcp": """
@@ -42,3 +48,24 @@ def test_a_users_file_passes_strict_type_checks():
     command = [sys.executable, "-m", "mypy", "--strict", *files]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: Image("cat.png"), "Path"),
+        (lambda: Tool(lambda ctx: 1, name="tool"), "simple_mcp.Context"),
+        (lambda: Tool(taking(int), annotations="read only"), "annotations is a dict"),
+        (lambda: Tool(taking(int), when=True), "when is a function"),
+        (lambda: SimpleMCP(limits={"calls": 1}), "Limits"),
+        (lambda: SimpleMCP().run(port=8000), "http"),
+        (lambda: HttpTransport(SimpleMCP(), auth=lambda token: None), "BearerAuth"),
+        (
+            lambda: Tool(taking(Annotated[int, msgspec.Meta(gt=0), pydantic.AfterValidator(abs)])),
+            "would ignore",
+        ),
+    ],
+)
+def test_a_mistake_is_caught_where_it_is_made(mistake, advice):
+    with pytest.raises(TypeError, match=advice):
+        mistake()

@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from support.listeners import accept
@@ -269,3 +269,30 @@ async def test_wait_refuses_to_block_the_event_loop(era):
         return "refused"
 
     assert text_of((await run(era, tool))[0]) == "refused"
+
+
+async def test_each_run_gets_the_arguments_as_they_were_sent(era):
+    async def add_tenant(ctx, call_next):
+        if ctx.method == "tools/call":
+            ctx.params["arguments"]["order"]["ids"].append("tenant")
+        return await call_next(ctx)
+
+    async def ship(ctx: Context, order: dict[str, Any]):
+        order["ids"].pop(0)
+        await ctx.elicit("Ship?")
+        return str(order["ids"])
+
+    server = SimpleMCP(tools=[ship], middleware=[add_tenant])
+    async with Client(server, protocol_version=era, answers=[YES]) as client:
+        result = await client.call_tool("ship", {"order": {"ids": [1, 2]}})
+    assert text_of(result) == "[2, 'tenant']"
+
+
+async def test_a_refusal_is_never_taken_for_consent(era):
+    async def wipe(ctx: Context):
+        return "wiped" if await ctx.elicit("Wipe?") else "kept"
+
+    async with Client(
+        SimpleMCP(tools=[wipe]), protocol_version=era, answers=[{"action": "decline"}]
+    ) as client:
+        assert (await client.call_tool("wipe"))["isError"]

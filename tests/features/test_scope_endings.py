@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import random
 import threading
+import weakref
 
 import pytest
 from support import ledger
 from support.lines import soon
 from support.listeners import eventually
-from support.messages import call, text_of
+from support.messages import call, connect, text_of
+from support.servers import serve
 from support.ways import IN_PROCESS
 
-from simple_mcp import Transport
+from simple_mcp import Context, Depends, HttpTransport, SimpleMCP, ToolError, Transport
+from simple_mcp.testing import Client
 from simple_mcp.wire import threads
 
 HANDLERS = ["awaiting", "plain", "async_generator", "generator"]
@@ -114,3 +118,61 @@ async def test_calls_that_end_at_random_points(way, form, shut_down):
     ) as replies:
         reply = await soon(anext(replies))
     assert (reply["id"], reply["result"]["content"]) == ("last", [])
+
+
+class Heavy:
+    pass
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def passing(ctx, call_next):
+    return await call_next(ctx)
+
+
+@pytest.mark.parametrize("middleware", [[], [passing]], ids=["", "call_next"])
+@pytest.mark.parametrize("error", [ToolError, KeyError])
+@pytest.mark.parametrize("shape", ["awaiting", "plain", "async_generator", "generator"])
+async def test_a_failed_call_frees_its_locals_at_once(
+    no_collector, monkeypatch, shape, error, middleware
+):
+    monkeypatch.setattr("logging.Logger.isEnabledFor", lambda *_: False)  # pytest keeps records.
+    alive = weakref.WeakSet()
+
+    def scope():
+        yield
+
+    def plain(ctx: Context, scoped=Depends(scope)):
+        alive.add(heavy := Heavy())
+        ctx.params["kept"] = heavy
+        try:
+            raise OSError
+        except OSError as cause:
+            raise error("No") from cause
+
+    async def awaiting(ctx: Context):
+        plain(ctx)
+
+    def generator(ctx: Context):
+        yield "a" * 2_000_000
+        plain(ctx)
+
+    async def async_generator(ctx: Context, scoped=Depends(scope)):
+        yield "a" * 2_000_000
+        plain(ctx)
+
+    server = SimpleMCP(tools=[awaiting, plain, generator, async_generator], middleware=middleware)
+    async with serve(HttpTransport(server)) as url, connect(url) as peer, Client(server) as client:
+        for _ in range(3):
+            assert (await peer.call(shape))["isError"]
+            assert (await client.call_tool(shape))["isError"]
+
+        async def all_are_freed():  # A thread lets go of its job a moment after it has reported.
+            return not alive
+
+        await eventually(all_are_freed)

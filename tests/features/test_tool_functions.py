@@ -369,3 +369,24 @@ def test_a_stdio_server_with_typed_tools_imports_only_msgspec():
     assert "msgspec" in loaded
     heavy = "pydantic jsonschema_rs uvicorn cryptography click redis jwt pybase64"
     assert loaded.isdisjoint(heavy.split())
+
+
+@pytest.mark.parametrize(
+    "section",
+    ["Args:\n    path: Where.", ":param path: Where.", "Parameters\n----------\npath\n    Where."],
+)
+async def test_only_the_parameters_leave_the_description(section):
+    def tool(path: str, limit: float = float("inf")): ...
+
+    tool.__doc__ = f"Wipe.\n\n{section}\n\nNotes\n-----\nIt deletes everything."
+    listed = await entry_of(tool)
+    assert listed["description"].split() == [
+        "Wipe.",
+        "Notes",
+        "-----",
+        "It",
+        "deletes",
+        "everything.",
+    ]
+    assert listed["inputSchema"]["properties"]["path"]["description"].startswith("Where.")
+    assert listed["inputSchema"]["properties"]["limit"] == {"type": "number"}

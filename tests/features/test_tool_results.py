@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
@@ -18,6 +19,7 @@ from typing import Annotated, Any, Literal, TypedDict
 import msgspec
 import pydantic
 import pytest
+from mcp import types as sdk
 from support.messages import ERAS, text_of
 from support.tools import INTERNAL, client_for, entry_of, error_of, result_of, returning
 
@@ -28,10 +30,12 @@ from simple_mcp import (
     Limits,
     MCPError,
     Resource,
+    SimpleMCP,
     Text,
     ToolError,
     ToolResult,
 )
+from simple_mcp.testing import Client
 
 PNG, JPEG = b"\x89PNG....", b"\xff\xd8\xff...."
 OBJECT = {"type": "object", "properties": {"x": {"type": "integer"}}, "required": ["x"]}
@@ -489,3 +493,48 @@ async def test_a_result_is_checked_against_its_pattern():
 async def test_encoded_json_in_a_result_cannot_break_its_frame():
     result = await result_of(returning({"a": msgspec.Raw(b"[1,\n2]")}))
     assert result == {"content": [text('{"a":[1,2]}')], "structuredContent": {"a": [1, 2]}}
+
+
+async def test_an_error_that_cannot_be_encoded_is_still_an_error():
+    def fail():
+        data = []
+        data.append(data)
+        raise MCPError(1, "No", data)
+
+    async with Client(SimpleMCP(tools=[fail])) as client:
+        with pytest.raises(MCPError, match="Internal error"):
+            await asyncio.wait_for(client.call_tool("fail"), 10)
+
+
+@pytest.mark.parametrize(("hint", "value"), [(Decimal, 0), (set[int], [1, 1])])
+async def test_what_the_output_schema_forbids_is_an_error(hint, value):
+    assert "output schema" in text_of(await result_of(returning(value, hint)))
+
+
+async def test_data_that_resembles_a_block_stays_whole():
+    record = {"type": "text", "text": "hi", "author": "bob"}
+    server = SimpleMCP()
+    server.resource("notes://one")(lambda: record)
+    async with Client(server) as client:
+        [contents] = (await client.read_resource("notes://one"))["contents"]
+    assert msgspec.json.decode(contents["text"]) == record
+    for rows in ([record], [{"type": "image", "data": {"width": 1}}]):
+        assert (await result_of(returning(rows, Any)))["structuredContent"] == {"result": rows}
+
+
+async def test_an_image_in_a_buffer_is_recognized():
+    result = await result_of(lambda: Image(io.BytesIO(b"\xff\xd8\xff\xe0")))
+    assert result["content"][0]["mimeType"] == "image/jpeg"
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"),
+    [
+        (sdk.GetPromptResult(messages=[]), "GetPromptResult"),
+        (ToolResult(iter(["a"])), "wrap it in Rows, Text or Blob"),
+    ],
+)
+async def test_what_would_be_misread_is_an_error_with_advice(value, advice):
+    result = await result_of(returning(value, Any))
+    assert result["isError"]
+    assert advice in text_of(result)

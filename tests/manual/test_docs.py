@@ -1,6 +1,7 @@
 """The manual: examples run and type-check, links lead somewhere, and the reference is complete."""
 
 import ast
+import asyncio
 import dataclasses
 import inspect
 import os
@@ -14,6 +15,8 @@ from support.manual import EXAMPLE
 from support.programs import ROOT
 
 import simple_mcp
+from simple_mcp import SimpleMCP, ToolError
+from simple_mcp.testing import Client
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -81,3 +84,21 @@ def test_the_reference_gives_every_limit_with_its_default():
     documented = dict(re.findall(r"^\| `(\w+)` \| (\d+|None) \|", REFERENCE, re.M))
     defaults = dataclasses.asdict(simple_mcp.Limits())
     assert documented == {name: str(default) for name, default in defaults.items()}
+
+
+async def test_the_manuals_child_process_ends_with_its_call():
+    page = (ROOT / "docs" / "streaming.md").read_text()
+    recipe = "@server.tool\n" + re.search(r"async def build_log.*?\n\n\n", page, re.S)[0]
+    endless = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
+    server = SimpleMCP()
+    names = {"server": server, "asyncio": asyncio, "sys": sys, "PIPE": -1, "ToolError": ToolError}
+    recipe = "from collections.abc import AsyncIterator\n" + recipe
+    exec(recipe.replace("print('compiling'); raise SystemExit(3)", endless), names)
+    async with (
+        Client(server) as client,
+        client.stream("tools/call", {"name": "build_log"}) as result,
+    ):
+        pid = int(await anext(aiter(result["content"][0]["resource"]["blob"])))
+        os.kill(pid, 0)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 
 import pytest
+from support.lines import soon
 from support.listeners import FORMS, accept, eventually, heard, listening, nodes, response_to
 from support.messages import HANDSHAKE, call, connect, events_in, initialize, text_of
 
 from simple_mcp import Context, Limits, SimpleMCP, Transport
+from simple_mcp.testing import Client
 
 ABLE = FORMS | {"sampling": {}}
 
@@ -148,3 +150,31 @@ async def test_the_end_of_input_ends_the_wait():
     requests = [initialize(capabilities=FORMS), call("ask", version=HANDSHAKE)]
     *_, last = [reply async for reply in Transport(make_server()).stream(requests)]
     assert text_of(last["result"]) == "The client left before it answered"
+
+
+async def test_an_oversized_answer_ends_the_wait_for_it():
+    async def ask(ctx: Context):
+        return (await ctx.elicit("Name?", str)).action
+
+    server = SimpleMCP(tools=[ask], limits=Limits(message_size=1000))
+    answers = [{"action": "accept", "content": {"value": "x" * 2000}}]
+    async with Client(server, protocol_version=HANDSHAKE, answers=answers) as client:
+        assert text_of(await asyncio.wait_for(client.call_tool("ask"), 10)) == "cancel"
+
+
+async def test_a_question_that_times_out_is_withdrawn():
+    async def ask(ctx: Context):
+        await ctx.elicit("Sure?")
+
+    async def requests():
+        yield initialize(capabilities=FORMS)
+        yield call("ask", version=HANDSHAKE)
+        await asyncio.Future()
+
+    server = SimpleMCP(tools=[ask], limits=Limits(question_timeout=0.01))
+    replies = Transport(server).stream(requests())
+    _, question, withdrawal, reply = [await soon(anext(replies)) for _ in range(4)]
+    await replies.aclose()
+    assert withdrawal["method"] == "notifications/cancelled"
+    assert withdrawal["params"]["requestId"] == question["id"]
+    assert "Limits.question_timeout" in text_of(reply["result"])

@@ -1,7 +1,11 @@
 """Where progress and logs go: the request's own stream, the notify hook, and the GET stream."""
 
 import asyncio
+import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from support.listeners import FORMS, TOOLS, accept, at, heard, listening, nodes, response_to
@@ -12,11 +16,13 @@ from support.messages import (
     call,
     connect,
     events_in,
+    initialize,
     messages_in,
     text_of,
 )
+from support.tools import INTERNAL, client_for, error_of
 
-from simple_mcp import Context, MCPError, SimpleMCP, User
+from simple_mcp import Context, Depends, MCPError, SimpleMCP, Transport, User
 from simple_mcp.testing import Client
 
 JSON_ONLY = {"Accept": "application/json"}
@@ -175,3 +181,52 @@ async def test_the_get_stream_opens_with_an_id_and_numbers_its_events(suffix):
         del peer.http.headers["Mcp-Session-Id"]
         async with at(peer, url + suffix).get() as response:
             assert response.status_code == 400
+
+
+BUSY_SERVER = """
+import sys
+from simple_mcp import Context, SimpleMCP
+
+async def busy(ctx: Context):
+    await ctx.report_progress(1)
+    open(sys.argv[1]).close()  # Blocks the loop until the client has heard.
+
+SimpleMCP(tools=[busy]).run()
+"""
+
+
+def test_progress_leaves_before_a_busy_tool_goes_on(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    lines = [initialize(), call("busy", meta={"progressToken": 1})]
+    command = [sys.executable, "-c", BUSY_SERVER, gate]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        try:
+            server.stdin.write(b"".join(json.dumps(line).encode() + b"\n" for line in lines))
+            server.stdin.flush()
+            heard = [json.loads(server.stdout.readline()) for _ in lines]
+        finally:
+            gate.open("w").close()
+    assert heard[1]["method"] == "notifications/progress"
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_an_unknown_log_level_is_always_the_authors_error(version, caplog):
+    async def tool(ctx: Context):
+        await ctx.log("warn", "careful")
+
+    request = call("tool", version=version)
+    [reply] = [one async for one in Transport(SimpleMCP(tools=[tool])).stream([request])]
+    assert text_of(reply["result"]) == await error_of(tool, version=version) == INTERNAL
+    assert "not 'warn'" in caplog.text
+
+
+@pytest.mark.parametrize("version", ERAS)
+async def test_no_log_follows_the_reply(version):
+    kept = []
+    async with client_for(
+        lambda ctx=Depends(lambda ctx: ctx): kept.append(ctx), version=version
+    ) as c:
+        await c.call_tool("tool")
+        await kept[0].error("too late")
+        await c.list_tools()
+    assert c.notifications == []

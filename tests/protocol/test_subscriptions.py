@@ -16,9 +16,19 @@ from support.listeners import (
     nodes,
     rest_of,
 )
-from support.messages import ERAS, HANDSHAKE, MODERN, PREFIX, connect, events_in, text_of
+from support.messages import (
+    ERAS,
+    HANDSHAKE,
+    MODERN,
+    PREFIX,
+    connect,
+    events_in,
+    messages_in,
+    text_of,
+)
+from support.servers import serve
 
-from simple_mcp import BearerAuth, Context, Limits, SimpleMCP, User
+from simple_mcp import BearerAuth, Context, HttpTransport, Limits, Resource, SimpleMCP, User
 from simple_mcp.testing import Client
 
 TAG = {PREFIX + "subscriptionId": 1}
@@ -294,3 +304,47 @@ async def test_a_listener_hears_its_uri_however_the_server_spells_it(era):
     ):
         await server.notify_resource_updated("note://grün tee")
         assert await heard(messages) == ["note://gr%C3%BCn%20tee"]
+
+
+async def test_a_keep_alive_during_slow_middleware_leaves_room_for_a_listen_stream():
+    opened = asyncio.Event()
+
+    async def gate(ctx, call_next):
+        await opened.wait()
+        return await call_next(ctx)
+
+    app = HttpTransport(SimpleMCP(middleware=[gate], limits=Limits(keep_alive=0.01)))
+    async with (
+        serve(app) as address,
+        connect(address, MODERN) as peer,
+        peer.stream(peer.message("subscriptions/listen", {"notifications": {}})) as reply,
+    ):
+        opened.set()
+        first = await anext(events_in(reply))
+    assert first["method"] == "notifications/subscriptions/acknowledged"
+
+
+async def test_a_get_stream_that_said_nothing_still_ends_with_an_event_id():
+    app = HttpTransport(SimpleMCP(limits=Limits(listen_age=0.01)))
+    async with serve(app) as address, connect(address, "2025-06-18") as peer:
+        response = await peer.http.get(address)
+    assert messages_in(response) == []
+    assert "\nid: " in response.text
+
+
+async def test_a_list_function_that_raises_denies_an_update_and_nothing_more():
+    working, heard = [True], asyncio.Queue()
+
+    async def resources(ctx):
+        assert working
+        return [Resource("notes://one", lambda: "")]
+
+    server = SimpleMCP(resources=resources)
+    async with Client(
+        server, protocol_version=HANDSHAKE, on_notification=heard.put_nowait
+    ) as client:
+        await client.request("resources/subscribe", {"uri": "notes://one"})
+        working.clear()
+        await server.notify_resource_updated("notes://one")
+        await server.notify_resources_changed()
+        assert (await heard.get())["method"] == "notifications/resources/list_changed"

@@ -539,3 +539,19 @@ async def test_a_pattern_means_what_it_does_in_python(pattern, good, bad):
     for marker in (msgspec.Meta(pattern=pattern), Field(pattern=re.compile(pattern))):
         assert await read_as(Annotated[str, marker], good) == good
         assert "matching regex" in await refusal_of(Annotated[str, marker], bad)
+
+
+@pytest.mark.parametrize(
+    ("hint", "sent", "received"),
+    [
+        (Annotated[str, msgspec.Meta(pattern=r"^\w+$")], "José", "José"),
+        (Annotated[str, msgspec.Meta(pattern=r"^[\w-]+$")], "東京-1", "東京-1"),
+        (Annotated[str, pydantic.Field(pattern=r"^\p{L}+$")], "José", "José"),
+        (Annotated[float, pydantic.Field(multiple_of=0.01)], 19.99, 19.99),
+        (int | Literal["all"], "5", 5),
+        (int | Literal["all"], "all", "all"),
+        (Literal["7"] | float, "7", "7"),
+    ],
+)
+async def test_a_valid_argument_is_accepted(hint, sent, received):
+    assert repr(await read_as(hint, sent)) == repr(received)

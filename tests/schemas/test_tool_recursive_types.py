@@ -143,3 +143,38 @@ async def test_postponed_annotations_on_a_function():
         return f"{ctx.method} {tree.size}"
 
     assert text_of(await result_of(measure, {"tree": {"size": "4"}})) == "tools/call 4"
+
+
+class Leaf(msgspec.Struct, tag=True):
+    word: str
+
+
+class And(msgspec.Struct, tag=True):
+    parts: list[Filter]
+
+
+class Or(msgspec.Struct, tag=True):
+    parts: list[Filter]
+
+
+class Xor(msgspec.Struct, tag=True):
+    parts: list[Filter]
+
+
+class Near(msgspec.Struct, tag=True):
+    parts: list[Filter]
+
+
+class Not(msgspec.Struct, tag=True):
+    part: Filter
+
+
+Filter = Leaf | And | Or | Xor | Near | Not
+
+
+async def test_types_that_all_mention_each_other_have_a_small_schema():
+    assert len(str(await entry_of(taking(Filter)))) < 10_000
+    inner = {"type": "Or", "parts": [{"type": "Leaf", "word": "a"}]}
+    value = {"type": "And", "parts": [{"type": "Not", "part": inner}]}
+    expected = And([Not(Or([Leaf("a")]))])
+    assert repr(await read_as(Filter, value)) == repr(expected)

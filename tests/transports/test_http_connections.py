@@ -12,7 +12,7 @@ from support.servers import launch, serve
 from support.sockets import chunk, dial, head, post, read_chunk
 from support.workbench import MIB, build, rows
 
-from simple_mcp import HttpTransport
+from simple_mcp import Context, HttpTransport, SimpleMCP
 
 JSON, SSE, NDJSON = "application/json", "text/event-stream", "application/x-ndjson"
 DUPLEX = {"Content-Type": NDJSON, "Accept": NDJSON, "Transfer-Encoding": "chunked"}
@@ -235,3 +235,19 @@ async def test_past_the_limit_of_calls_the_status_is_503_however_many_listen():
 async def test_a_whole_result_over_its_limit_is_a_tool_error():
     async with http_peer(result_size=1000) as peer:
         assert "Limits.result_size" in text_of(await peer.call("echo", {"text": "x" * 1000}))
+
+
+async def test_a_stream_that_logs_inside_a_batch_goes_out_whole():
+    async def export(ctx: Context):
+        for step in range(20):
+            yield "x" * 200_000
+            await ctx.report_progress(step)
+
+    app = HttpTransport(SimpleMCP(tools=[export]))
+    async with serve(app) as address, connect(address, "2025-03-26") as peer:
+        batch = [call("export", version=peer.version, meta={"progressToken": 1})]
+        response = await peer.http.post(
+            address, json=batch, headers={"Accept": "text/event-stream"}
+        )
+    [reply] = json.loads(response.text.rpartition("data: ")[2])
+    assert len(text_of(reply["result"])) == 4_000_000

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import httpx
 import pytest
 import pytest_asyncio
 from support.lines import http_peer, line_of, soon, with_progress
@@ -18,8 +19,11 @@ from support.messages import (
     request,
     text_of,
 )
+from support.servers import serve
 from support.sockets import chunk, dial, head
 from support.workbench import MIB
+
+from simple_mcp import HttpTransport, SimpleMCP
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -250,3 +254,19 @@ async def test_overlapping_posts_with_one_id_keep_apart(peer, version):
     for response, text in [(first, "one"), (second, "two")]:
         progress, *_, reply = messages_in(response)
         assert (progress["params"]["message"], text_of(reply["result"])) == (text, text)
+
+
+async def test_a_flood_of_lines_is_refused_before_all_are_read():
+    async with serve(HttpTransport(SimpleMCP())) as address, httpx.AsyncClient() as http:
+        headers = {"Content-Type": "application/x-ndjson"}
+        response = await http.post(address, content=b"x\n" * 1_000_000, headers=headers)
+    assert "batch_size" in response.json()["error"]["message"]
+
+
+async def test_a_body_declared_too_large_is_refused_though_it_never_comes():
+    async with serve(HttpTransport(SimpleMCP())) as address:
+        reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(address).port)
+        writer.write(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n")
+        writer.write(b"Content-Length: 99999999\r\n\r\n")
+        assert b" 413 " in await asyncio.wait_for(reader.readline(), 10)
+        writer.close()

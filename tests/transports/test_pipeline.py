@@ -266,3 +266,13 @@ async def test_an_id_that_is_written_as_a_float_is_served_if_it_is_whole():
     assert (reply["id"], text_of(reply["result"])) == (1, "hi")
     (reply,) = await replies_to(build(), [fraction])
     assert reply["error"]["code"] == -32600
+
+
+async def test_past_the_queue_a_call_is_refused_and_the_rest_are_served():
+    server = build(calls_per_connection=2, queued_calls=10)
+    requests = [call("wait", {"name": "x"}, id=n) for n in range(13)]
+    replies = Transport(server).stream(requests)
+    refusal = await soon(anext(replies))
+    assert (refusal["id"], "Limits.queued_calls" in refusal["error"]["message"]) == (12, True)
+    server.marks["x"].set()
+    assert sorted([reply["id"] async for reply in replies if "result" in reply]) == [*range(12)]

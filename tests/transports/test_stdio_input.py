@@ -176,3 +176,14 @@ def test_pipes_are_left_blocking_for_the_next_command():
     assert (os.get_blocking(stdin), os.get_blocking(stdout)) == (True, True)
     for descriptor in (stdin, drain, stdout):
         os.close(descriptor)
+
+
+@pytest.mark.parametrize("tool", ["wait", "stuck"])
+async def test_cancellations_and_the_end_of_input_are_heard_behind_many_stuck_calls(tool):
+    arguments = {"name": "x" * 1000} if tool == "wait" else {}
+    async with stdio_line(shutdown_grace=600) as line:
+        calls = [call(tool, arguments, id=n, meta={"pad": "x" * 1000}) for n in range(400)]
+        await line.send(b"".join(map(line_of, [*calls, *map(cancelled, range(400))])))
+        assert text_of(await line.call("echo")) == "hi"
+        line.process.stdin.close()
+        assert await line.ending() == (0, b"", "")

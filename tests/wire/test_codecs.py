@@ -183,3 +183,15 @@ def test_a_frame_is_refused_as_soon_as_it_passes_the_limit(codec):
 def test_an_event_is_its_data_lines(newline):
     data = b": comment\nid: 1\nretry: 5\n\nevent: message\ndata:[1,\ndata\ndata: 2]\n\ndata:\n\n"
     assert decode(SSE, [data.replace(b"\n", newline)]) == [[1, 2]]
+
+
+@pytest.mark.parametrize("step", [1, 100, 10_000])
+def test_an_oversized_line_is_refused_with_the_id_at_its_end(step):
+    line = json.dumps({"method": "ping", "params": {"x": "y" * 3000}, "jsonrpc": "2.0", "id": 7})
+    data, decoder = f"{line}\n[]\n".encode(), NdjsonCodec.decoder(1000)
+    refusal, after = [
+        message
+        for at in range(0, len(data), step)
+        for message in decoder.feed(data[at : at + step])
+    ]
+    assert (refusal.request_id, refusal.status, after) == (7, 413, [])

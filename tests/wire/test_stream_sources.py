@@ -401,3 +401,62 @@ async def test_an_iterator_that_rewinds_in_iter_is_read_once():
 
     async with client_for(lambda: Text(Countdown())) as client:
         assert (await client.call_tool("tool"))["content"][0]["text"] == "tick\n" * 50_000
+
+
+@pytest.mark.parametrize("opened", [False, True])
+async def test_a_file_that_is_truncated_while_it_streams_is_an_error(tmp_path, opened):
+    (path := tmp_path / "log").write_text("a" * 5_000_000)
+    async with (
+        client_for(lambda: Text(path.open() if opened else path)) as client,
+        client.stream("tools/call", {"name": "tool"}) as result,
+    ):
+        with pytest.raises(ToolError, match="shrank"):
+            async for _ in result["content"][0]["text"]:
+                os.truncate(path, 1000)
+
+
+async def test_of_two_calls_that_return_one_stream_only_the_second_fails():
+    shared = Text(iter(["a" * 400_000] * 10))
+    async with (
+        client_for(lambda: shared) as client,
+        client.stream("tools/call", {"name": "tool"}) as first,
+    ):
+        pieces = aiter(first["content"][0]["text"])
+        head = await anext(pieces)
+        assert text_of(await client.call_tool("tool")) == INTERNAL
+        assert head + "".join([piece async for piece in pieces]) == "a" * 4_000_000
+
+
+async def test_a_lazy_stream_may_draw_on_another_after_it_is_handed_over():
+    async def shout():
+        quiet = Text(iter("abc"))
+        return Text(piece.upper() async for piece in quiet)
+
+    [reply] = [one async for one in Transport(SimpleMCP(tools=[shout])).stream([call("shout")])]
+    assert await reply["result"]["content"][0]["text"].read() == "ABC"
+
+
+async def test_an_open_file_inside_a_result_is_sent_and_closed():
+    file = io.BytesIO(b"abc")
+    result = await result_of(lambda: ToolResult(["here", file]))
+    assert result["content"][1]["resource"]["blob"] == "YWJj"
+    assert file.closed
+
+
+async def test_an_empty_string_does_not_make_bytes_into_text():
+    result = await result_of(lambda: iter(["", b"\xff"]))
+    assert result["content"][0]["resource"]["blob"] == "/w=="
+
+
+async def test_a_pipe_in_text_mode_flows_by_the_line():
+    reading, writing = os.pipe()
+    with open(writing, "w") as pipe:
+        print("first", file=pipe, flush=True)
+        async with (
+            client_for(lambda: Text(open(reading))) as client,
+            client.stream("tools/call", {"name": "tool"}) as result,
+        ):
+            chunks = aiter(result["content"][0]["text"])
+            assert await asyncio.wait_for(anext(chunks), 10) == "first\n"
+            pipe.close()
+            await chunks.aclose()

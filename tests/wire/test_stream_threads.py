@@ -167,3 +167,10 @@ async def test_a_plain_function_can_run_a_server_of_its_own():
         return text_of(asyncio.run(result_of(inner)))
 
     assert text_of(await asyncio.wait_for(result_of(outer), 10)) == "inner"
+
+
+async def test_a_plain_function_can_wait_for_its_own_stream():
+    def tool(ctx: Context):
+        return ctx.wait(Text(str(number) for number in range(3)).read())
+
+    assert text_of(await asyncio.wait_for(result_of(tool), 10)) == "012"

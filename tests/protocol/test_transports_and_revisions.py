@@ -1,4 +1,4 @@
-"""One behaviour, on every transport and every revision."""
+"""Every transport and every revision answers the same requests alike."""
 
 import base64
 import random
