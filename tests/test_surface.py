@@ -1,7 +1,7 @@
 """The package as its users see it: exported names, types, and each file's stated job."""
 
 import ast
-import importlib
+import importlib.util
 import subprocess
 import sys
 from typing import Annotated
@@ -24,7 +24,7 @@ EXPORTS = {
     "simple_mcp.bus": "Bus BusError Mailbox MemoryBus RedisBus",
     "simple_mcp.extensions": """
         App Apps Deferred Extension Method Quota RawJson Skills Task Tasks Tracing camel_case
-        definition_of depend_on in_request is_resumed result_of shows_apps
+        definition_of depend_on in_request is_resumed on_shutdown_signal result_of shows_apps
     """,
     "simple_mcp.testing": "Client",
 }
@@ -35,6 +35,24 @@ def test_exported_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == EXPORTS[name].split()
     assert set(module.__all__) <= vars(module).keys()
+
+
+def test_our_extensions_import_only_what_a_users_can():
+    folder, imported = ROOT / "src/simple_mcp/extensions", set()
+    seam = {folder / name for name in ("__init__.py", "seam.py", "deferral.py")}
+    for file in set(folder.rglob("*.py")) - seam:
+        package = ".".join(file.parent.relative_to(ROOT / "src").parts)
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                module = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), package
+                )
+                module = module.removesuffix(".seam").removesuffix(".deferral")
+                is_own = file.parent != folder and module.startswith(package)
+                if module.startswith("simple_mcp") and not is_own:
+                    imported |= {(module, one.name) for one in node.names}
+    public = {(module, name) for module, names in EXPORTS.items() for name in names.split()}
+    assert imported and imported - public == set()
 
 
 def test_every_source_file_opens_with_its_job():

@@ -11,6 +11,7 @@ from .seam import (
     definition_of,
     depend_on,
     in_request,
+    on_shutdown_signal,
     result_of,
 )
 from .skills import Skills
@@ -34,6 +35,7 @@ __all__ = [
     "depend_on",
     "in_request",
     "is_resumed",
+    "on_shutdown_signal",
     "result_of",
     "shows_apps",
 ]

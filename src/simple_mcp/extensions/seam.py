@@ -19,12 +19,13 @@ from ..protocol.methods import Methods
 from ..protocol.middleware import Middleware, chain
 from ..protocol.mounts import Mount
 from ..server import SimpleMCP
+from ..transports.processes import on_shutdown_signal
 from ..wire.messages import JSON, camel_case
 from ..wire.quotas import Quota
 from ..wire.scopes import current_scope
 from ..wire.streams import RawJson
 
-__all__ = ["Extension", "Method", "Quota", "RawJson", "camel_case"]
+__all__ = ["Extension", "Method", "Quota", "RawJson", "camel_case", "on_shutdown_signal"]
 
 ALL_METHODS = "*"
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from ... import SimpleMCP
 from ...bus import BusError
-from ...transports.processes import on_shutdown_signal
+from ..seam import on_shutdown_signal
 from .attempts import RETRY_SECONDS, Attempt, log
 from .records import Records
 
