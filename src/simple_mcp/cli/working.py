@@ -23,12 +23,14 @@ def keep_tasks_inline(server: SimpleMCP) -> SimpleMCP:
 
 
 async def work(server: SimpleMCP, concurrency: int | None) -> int:
+    from ..extensions import Tasks
+
     if not (found := _tasks_of(server)):
         raise click.UsageError(f"{server.name} has no tasks: give a tool task=True")
     if not isinstance(server.bus, RedisBus):
         raise click.UsageError("A worker needs the Redis that its server uses: give --bus")
     tasks, told_to_stop = found[0], asyncio.Event()
-    tasks.concurrency = concurrency or tasks.concurrency or type(tasks)().concurrency
+    tasks.concurrency = concurrency or tasks.concurrency or Tasks().concurrency
 
     def stop(number: int) -> None:
         server.events.end_streams()

@@ -93,7 +93,7 @@ class Deferred(msgspec.Struct):
         call's `MCPError`, and is cancelled by a shutdown. To leave the block cancels the call.
         """
         dispatcher, loop = server.dispatcher, asyncio.get_running_loop()
-        relay = Relay(
+        link = ResumedLink(
             loop=loop,
             deferred=self,
             modern=dispatcher.modern,
@@ -102,24 +102,24 @@ class Deferred(msgspec.Struct):
             outcome=loop.create_future(),
             quota=Quota(Limits(), "calls"),  # Whoever resumes calls bounds their number.
         )
-        relay.edge = relay
+        link.edge = link
         request = {"jsonrpc": "2.0", "id": 0, "method": self.method, "params": self.params}
-        call = dispatcher.admit(msgspec.json.decode(dumps(request)), relay, relay, self.user)
+        call = dispatcher.admit(msgspec.json.decode(dumps(request)), link, link, self.user)
         call.task = threads.spawn(dispatcher.serve(call))
         try:
-            yield relay.outcome
+            yield link.outcome
         finally:
             call.cancel()
             await asyncio.wait([call.task])
-            relay.edge = None
+            link.edge = None
 
 
 def is_resumed(ctx: Context) -> bool:
     """Whether this is a later run of a request, as in a task's worker."""
-    return isinstance(call_of(ctx).link, Relay)
+    return isinstance(call_of(ctx).link, ResumedLink)
 
 
-class Relay(Link, kw_only=True):
+class ResumedLink(Link, kw_only=True):
     """Both the link and the edge of one run."""
 
     deferred: Deferred

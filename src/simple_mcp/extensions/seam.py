@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..features.calls import Call, Method
-from ..features.catalog import Supplier, existing, offset_of
+from ..features.catalog import Supplier, allowed, offset_of
 from ..features.context import Context, call_of, context_of
 from ..features.definitions import Definition
 from ..features.dependencies import provide
@@ -154,7 +154,7 @@ def in_request() -> bool:
 
 async def _visible(ctx: Context, definitions: Iterable[Any]) -> list[Any]:
     call = call_of(ctx)
-    return await existing(call, [one for one in definitions if not one.lacks_scope(call)])
+    return await allowed(call, [one for one in definitions if not one.lacks_scope(call)])
 
 
 _dependency = lru_cache(maxsize=256)(partial(Dependency, is_middleware=True))

@@ -121,7 +121,7 @@ class Catalog(Generic[D]):
         if differs := self._suppliers or self._has_rules:
             if self._suppliers or self._has_scopes:
                 visible = [one for one in visible if not (one.scopes and one.lacks_scope(call))]
-            visible = await existing(call, list(visible))
+            visible = await allowed(call, list(visible))
             key += tuple(visible)
         if (page := self._pages.get(key)) is None:
             page = self.cut(name, list(visible), start)
@@ -157,7 +157,7 @@ class Catalog(Generic[D]):
         return shelf
 
 
-async def existing(call: Call, definitions: list[D]) -> list[D]:
+async def allowed(call: Call, definitions: list[D]) -> list[D]:
     """The one access check. A caller who passes it may still lack a scope."""
     found, ctx = [], context_of(call)
     for definition in definitions:
@@ -178,7 +178,7 @@ async def existing(call: Call, definitions: list[D]) -> list[D]:
 
 async def admits(call: Call, definition: Definition) -> bool:
     """False if the caller must not learn that it exists. A missing scope is a challenge."""
-    if definition.rules and not await existing(call, [definition]):
+    if definition.rules and not await allowed(call, [definition]):
         return False
     if definition.lacks_scope(call):
         raise AuthError("The token lacks a required scope", scopes=definition.scopes)

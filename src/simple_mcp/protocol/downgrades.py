@@ -21,11 +21,9 @@ def downgrade(result: JSON, revision: Revision) -> JSON:
         if name in LISTS:
             result[name] = _entries(name, dumps(value), revision.version)
         elif name == "content":
-            result[name] = [downgrade_block(block, revision) for block in value]
+            result[name] = [_block(block, revision) for block in value]
         elif name == "messages":
-            result[name] = [
-                {**one, "content": downgrade_block(one["content"], revision)} for one in value
-            ]
+            result[name] = [{**one, "content": _block(one["content"], revision)} for one in value]
         elif name == "contents":
             result[name] = [revision.known(contents) for contents in value]
         elif name in ("capabilities", "serverInfo"):
@@ -33,7 +31,7 @@ def downgrade(result: JSON, revision: Revision) -> JSON:
     return result
 
 
-def downgrade_block(block: JSON, revision: Revision) -> JSON:
+def _block(block: JSON, revision: Revision) -> JSON:
     if block["type"] not in revision.unknown:
         return revision.known(block)
     if block["type"] == "resource_link":

@@ -59,13 +59,9 @@ class HandshakeEdge:
         return downgrade(result, call.peer.revision) if call.peer.revision.unknown else result
 
     async def ask(self, call: Call, pending: dict[str, JSON]) -> None:
-        questions, quota, bound = (
-            call.open_questions(),
-            call.quotas.questions,
-            self._hub.limits.rounds,
-        )
+        questions, quota = call.open_questions(), call.quotas.questions
         questions.rounds += 1
-        if questions.rounds > bound:
+        if questions.rounds > (bound := self._hub.limits.rounds):
             raise MCPError(INTERNAL_ERROR, f"The rounds of questions are {over('rounds', bound)}")
         assert call.peer.session  # Or it would have no capability.
         quota.take(call.subject, len(pending))

@@ -38,16 +38,16 @@ class Module:
     mounts: list["Mount"] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        _place([Mount(self, None, "")])
+        _install([Mount(self, None, "")])
 
     def add(self, definition: Definition) -> None:
-        _shelve([(mount, definition) for mount in self.mounts])
+        _register([(mount, definition) for mount in self.mounts])
         self.definitions.append(definition)
 
     def mount(self, child: "Module", prefix: str) -> None:
         if any(above.module is child for mount in self.mounts for above in mount.outwards):
             raise ValueError("A server can't be mounted inside itself")
-        _place([one for outer in self.mounts for one in child.mounts_under(outer, prefix)])
+        _install([one for outer in self.mounts for one in child.mounts_under(outer, prefix)])
         self.children.append((child, prefix))
 
     def mounts_under(self, outer: "Mount", prefix: str) -> Iterator["Mount"]:
@@ -68,8 +68,8 @@ class Mount:
         self.module, self._outer = module, outer
         self.completers = module.methods.completers
         self.methods: Methods = outer.methods if outer else module.methods
-        self._step = f"{prefix}_" if prefix else ""
-        self.prefix: str = outer.prefix + self._step if outer else ""
+        self._own_prefix = f"{prefix}_" if prefix else ""
+        self.prefix: str = outer.prefix + self._own_prefix if outer else ""
         self.outwards: tuple[Mount, ...] = (self, *(outer.outwards if outer else ()))
         # Whose each template is, by what it matches. All mounts of a server share this.
         self.shapes: dict[str, Mount] = outer.shapes if outer else {}
@@ -96,10 +96,10 @@ class Mount:
         """Each server's `when` sees it under the name that it has there."""
         for mount in self.outwards:
             if when := mount.module.when:
-                rule = partial(_judge, when, definition)
+                rule = partial(_ask_when, when, definition)
                 definition = definition.changed(rules=((rule, mount), *definition.rules))
-            if mount._step:
-                definition = definition.prefixed(mount._step)
+            if mount._own_prefix:
+                definition = definition.prefixed(mount._own_prefix)
         if self._outer:
             rules = tuple((rule, where or self) for rule, where in definition.rules)
             definition = definition.changed(mount=self, rules=rules)
@@ -126,13 +126,13 @@ class Mount:
         return by_local_name
 
 
-def _place(mounts: list[Mount]) -> None:
-    _shelve([(mount, one) for mount in mounts for one in mount.module.definitions])
+def _install(mounts: list[Mount]) -> None:
+    _register([(mount, one) for mount in mounts for one in mount.module.definitions])
     for mount in mounts:
         mount.open()
 
 
-def _shelve(placed: list[tuple[Mount, Definition]]) -> None:
+def _register(placed: list[tuple[Mount, Definition]]) -> None:
     """All of them, or at a clash none."""
     adopted = [(mount, mount.adopt(definition)) for mount, definition in placed]
     seen = set()
@@ -153,7 +153,7 @@ def _shape(definition: Definition) -> str:
     return VARIABLE_NAME.sub("", definition.key) if getattr(definition, "template", None) else ""
 
 
-def _judge(when: When, definition: Definition, ctx: Context[Any]) -> object:
+def _ask_when(when: When, definition: Definition, ctx: Context[Any]) -> object:
     return when(ctx, definition)
 
 

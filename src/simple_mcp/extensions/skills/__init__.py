@@ -96,8 +96,8 @@ class Skills(Extension):
 
 
 def _entry(skill: Skill) -> JSON:
-    facts = {_uri(path): inspect_file(file) for path, file in skill.files.items()}
-    files = [{"uri": uri, "size": one.size, "digest": one.digest} for uri, one in facts.items()]
+    by_uri = {_uri(path): inspect_file(file) for path, file in skill.files.items()}
+    files = [{"uri": uri, "size": one.size, "digest": one.digest} for uri, one in by_uri.items()]
     return {"uri": _uri(skill.main), "frontmatter": skill.frontmatter, "resources": files}
 
 

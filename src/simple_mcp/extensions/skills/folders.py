@@ -29,7 +29,7 @@ class File(NamedTuple):
     version: object
 
 
-class Facts(NamedTuple):
+class Fingerprint(NamedTuple):
     size: int
     digest: str
     is_text: bool
@@ -76,7 +76,7 @@ def find_skills(folders: list[Path], wanted: str, report: Callable[[str], object
 
 
 @lru_cache(maxsize=2**16)
-def inspect_file(file: File) -> Facts:
+def inspect_file(file: File) -> Fingerprint:
     digest, size, is_text = hashlib.sha256(), 0, True
     decode = codecs.getincrementaldecoder("utf-8")().decode
     with open_file(file.path) as opened:
@@ -87,7 +87,7 @@ def inspect_file(file: File) -> Facts:
                 is_text = is_text and "\0" not in decode(chunk, final=not chunk)
             except UnicodeError:
                 is_text = False
-    return Facts(size, f"sha256:{digest.hexdigest()}", is_text)
+    return Fingerprint(size, f"sha256:{digest.hexdigest()}", is_text)
 
 
 def open_file(path: str) -> IO[bytes]:

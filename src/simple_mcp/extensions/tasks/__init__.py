@@ -86,16 +86,16 @@ class Tasks(Extension):
             cause = f"taskIds is a list of up to {limits.subscriptions} (Limits.subscriptions)"
             raise MCPError(INVALID_PARAMS, cause)
         records = [record for one in task_ids if (record := await self._owned(ctx, one))]
-        told = {record.id: 0.0 for record in records if _lacks(ctx, record) is None}
-        channels = [CHANGES + task_id for task_id in told]
+        last_sent = {record.id: 0.0 for record in records if _scope_error(ctx, record) is None}
+        channels = [CHANGES + task_id for task_id in last_sent]
         async with self.server.bus.subscribe(Mailbox(limits.backlog), *channels) as mailbox:
-            yield {"taskIds": list(told)}
-            for task_id in told:  # It may have changed just before.
+            yield {"taskIds": list(last_sent)}
+            for task_id in last_sent:  # It may have changed just before.
                 mailbox.put("", {"id": task_id})
             async for change in mailbox:
                 record = await self._records.load(change["id"])
-                if record and record.updated != told[record.id]:
-                    told[record.id] = record.updated
+                if record and record.updated != last_sent[record.id]:
+                    last_sent[record.id] = record.updated
                     state = self._state(record)
                     yield {"jsonrpc": "2.0", "method": "notifications/tasks", "params": state}
 
@@ -127,7 +127,7 @@ class Tasks(Extension):
         task_id, ttl = os.urandom(16).hex(), float(task.ttl)  # As a decoded record has it.
         record = Record(1, task_id, subject, scopes, now, now, ttl, ttl, task.retries)
         await self._records.create(record, Deferred.of(ctx).encode())
-        return record.outline | {"resultType": "task"}
+        return record.summary | {"resultType": "task"}
 
     async def _get(self, ctx: Context) -> JSON:
         return self._state(await self._named(ctx))
@@ -160,7 +160,7 @@ class Tasks(Extension):
         return {}
 
     def _state(self, record: Record) -> JSON:
-        state = record.outline
+        state = record.summary
         if record.status == "completed":
             state["result"] = RawJson(self._result(record) if record.chunks else record.tail)
         elif record.status == "input_required":
@@ -179,7 +179,7 @@ class Tasks(Extension):
         self._require_declared(ctx)
         if (record := await self._owned(ctx, ctx.params.get("taskId"))) is None:
             raise MCPError(INVALID_PARAMS, "Unknown task: it may have expired")
-        if refusal := _lacks(ctx, record):
+        if refusal := _scope_error(ctx, record):
             raise refusal
         return record
 
@@ -199,7 +199,7 @@ class Tasks(Extension):
             raise MCPError(MISSING_CAPABILITY, cause, needed, status=status)
 
 
-def _lacks(ctx: Context, record: Record) -> AuthError | None:
+def _scope_error(ctx: Context, record: Record) -> AuthError | None:
     if set(record.scopes) <= set(ctx.user.scopes if ctx.user else ()):
         return None
     return AuthError("The token lacks a required scope", scopes=record.scopes)

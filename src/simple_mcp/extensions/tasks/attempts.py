@@ -55,10 +55,10 @@ class Attempt:
 
     async def run(self) -> None:
         records, task_id = self._records, self._entry.task_id
-        stored, request = await _persist(records.store.load, task_id, RECORD, REQUEST)
+        stored, request = await _retried(records.store.load, task_id, RECORD, REQUEST)
         if not (stored and request):
             return await records.store.forget(self._entry)
-        if not (record := await _persist(records.change, Record.decode(stored), self._claim)):
+        if not (record := await _retried(records.change, Record.decode(stored), self._claim)):
             return await records.give_up(self._entry)
         self._record = record
         if self._node.is_draining:  # Nothing has run yet, so this costs no attempt.
@@ -93,7 +93,7 @@ class Attempt:
             self._record = record
 
     async def _persist(self, step: Callable[[Record], object], **parts: bytes) -> None:
-        await _persist(self._change, step, **parts)
+        await _retried(self._change, step, **parts)
 
     def _renew(self, record: Record) -> None:
         record.message = self._message
@@ -141,7 +141,7 @@ class Attempt:
         return await self._persist(lambda record: record.complete(self._chunks, self._unstored))
 
     async def _fail(self, error: Exception) -> None:
-        log(error)
+        log_unexpected(error)
         told = error if isinstance(error, MCPError) else MCPError(INTERNAL_ERROR, "Internal error")
         await self._persist(lambda record: record.fail(told))
 
@@ -156,7 +156,7 @@ def _count_chunks(chunks: int, record: Record) -> None:
     record.chunks = chunks
 
 
-async def _persist(operation: Callable[..., Awaitable[T]], *arguments: Any, **named: Any) -> T:
+async def _retried(operation: Callable[..., Awaitable[T]], *arguments: Any, **named: Any) -> T:
     """Through an outage. Every change is conditional, and so safe to try again."""
     while True:
         with suppress(BusError):
@@ -164,6 +164,6 @@ async def _persist(operation: Callable[..., Awaitable[T]], *arguments: Any, **na
         await asyncio.sleep(RETRY_SECONDS)
 
 
-def log(error: Exception) -> None:
+def log_unexpected(error: Exception) -> None:
     if not isinstance(error, MCPError):  # Its client is told, or the bus has logged its cause.
         logging.getLogger("simple_mcp").error("A task could not be worked on", exc_info=error)

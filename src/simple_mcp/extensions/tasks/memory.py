@@ -15,7 +15,7 @@ from .records import CHANGES, RECORD, SLACK, Change, Entry
 
 
 @dataclass
-class Kept:
+class Usage:
     subject: str | None
     expiry: float = 0
     sizes: dict[str, int] = field(default_factory=dict)
@@ -25,10 +25,10 @@ class MemoryStore:
     def __init__(self, bus: Bus, limits: Limits) -> None:
         self._bus = bus
         self._count, self._size = Quota(limits, "tasks"), Quota(limits, "tasks_size")
-        self._tasks: dict[str, Kept] = {}
+        self._tasks: dict[str, Usage] = {}
         self._expiries: list[tuple[float, str]] = []
         self._queue: deque[Entry] = deque()
-        self._news: asyncio.Event | None = None
+        self._woken: asyncio.Event | None = None
         # With no name it is private, and holds in memory only what fits a small cache.
         self._parts = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         self._parts.execute("PRAGMA journal_mode = OFF")
@@ -46,14 +46,14 @@ class MemoryStore:
     async def apply(self, change: Change, old: bytes, parts: dict[str, bytes]) -> bool:
         if await self.load(change.id, RECORD) != [old or None]:
             return False
-        kept = self._tasks.get(change.id) or Kept(change.subject)
+        usage = self._tasks.get(change.id) or Usage(change.subject)
         sizes = dict.fromkeys(change.dropped, 0) | {name: len(parts[name]) for name in parts}
-        growth = sum(size - kept.sizes.get(name, 0) for name, size in sizes.items())
+        growth = sum(size - usage.sizes.get(name, 0) for name, size in sizes.items())
         self._charge(change.subject, growth, is_new=not old)
-        self._tasks[change.id], kept.sizes = kept, kept.sizes | sizes
+        self._tasks[change.id], usage.sizes = usage, usage.sizes | sizes
         if change.milliseconds_left is not None:
-            kept.expiry = time.monotonic() + change.milliseconds_left / 1000
-            heapq.heappush(self._expiries, (kept.expiry, change.id))
+            usage.expiry = time.monotonic() + change.milliseconds_left / 1000
+            heapq.heappush(self._expiries, (usage.expiry, change.id))
         dropped = [(change.id, name) for name in change.dropped]
         self._parts.executemany("DELETE FROM parts WHERE task = ? AND name = ?", dropped)
         written = [(change.id, *part) for part in parts.items()]
@@ -67,10 +67,10 @@ class MemoryStore:
 
     async def take(self, count: int) -> list[Entry]:
         if not self._queue:
-            self._news = asyncio.Event()
+            self._woken = asyncio.Event()
             with suppress(TimeoutError):
                 async with asyncio.timeout(60):
-                    await self._news.wait()
+                    await self._woken.wait()
             self._expire()
         return [self._queue.popleft() for _ in range(min(count, len(self._queue)))]
 
@@ -82,8 +82,8 @@ class MemoryStore:
         """A taken entry is kept nowhere."""
 
     def wake(self) -> None:
-        if self._news:
-            self._news.set()
+        if self._woken:
+            self._woken.set()
 
     def _charge(self, subject: str | None, growth: int, *, is_new: bool) -> None:
         if not is_new and growth <= SLACK:
@@ -98,8 +98,8 @@ class MemoryStore:
     def _expire(self) -> None:
         while self._expiries and self._expiries[0][0] <= time.monotonic():
             expiry, task_id = heapq.heappop(self._expiries)
-            if (kept := self._tasks.get(task_id)) and kept.expiry == expiry:
+            if (usage := self._tasks.get(task_id)) and usage.expiry == expiry:
                 del self._tasks[task_id]
                 self._parts.execute("DELETE FROM parts WHERE task = ?", (task_id,))
-                self._count.give_back(kept.subject)
-                self._size.give_back(kept.subject, sum(kept.sizes.values()))
+                self._count.give_back(usage.subject)
+                self._size.give_back(usage.subject, sum(usage.sizes.values()))

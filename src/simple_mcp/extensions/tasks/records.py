@@ -96,7 +96,7 @@ class Record(msgspec.Struct, omit_defaults=True):
         self.error |= {} if data is None else {"data": data}
 
     @property
-    def outline(self) -> JSON:
+    def summary(self) -> JSON:
         """What every answer about it has. The longer it takes, the less often a client need ask."""
         fields = {
             "taskId": self.id,
@@ -171,7 +171,7 @@ class Records:
         """
         old, stored = known, msgspec.json.encode(known)
         while step(new := copy(old)):
-            change = _between(old, new)
+            change = _change_between(old, new)
             if await self.store.apply(change, stored, parts | {RECORD: msgspec.json.encode(new)}):
                 return new
             if not (latest := (await self.store.load(old.id, RECORD))[0]):
@@ -197,7 +197,7 @@ class Records:
         await self.store.forget(entry)
 
 
-def _between(old: Record, new: Record) -> Change:
+def _change_between(old: Record, new: Record) -> Change:
     shows = (new.status, new.message, new.questions) != (old.status, old.message, old.questions)
     new.updated = time.time() if shows else old.updated
     return Change(

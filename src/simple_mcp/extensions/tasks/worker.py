@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from ... import SimpleMCP
 from ...bus import BusError
 from ..seam import on_shutdown_signal
-from .attempts import RETRY_SECONDS, Attempt, log
+from .attempts import RETRY_SECONDS, Attempt, log_unexpected
 from .records import Records
 
 # How long an exit waits for the last changes to be stored, and for scopes to close.
@@ -80,4 +80,4 @@ async def _logged(job: Awaitable[None]) -> None:
     try:
         await job
     except Exception as error:
-        log(error)
+        log_unexpected(error)
