@@ -102,3 +102,13 @@ async def test_the_manuals_child_process_ends_with_its_call():
         os.kill(pid, 0)
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
+
+
+def test_the_readmes_server_answers_the_readmes_command(tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    (tmp_path / "shop.py").write_text(EXAMPLE.search(readme)[1])
+    command = re.search(r"^simple-mcp (call [^#]*)", readme, re.M)[1].split()
+    command = [sys.executable, "-m", "simple_mcp", *command]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    rows = [f'{{"id":{number},"cents":{number * 250}}}' for number in (1, 2, 3)]
+    assert (done.stdout.splitlines(), done.stderr) == (rows, "")
