@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..features.calls import Call, Method
-from ..features.catalog import Supplier, existing, offset_of
+from ..features.catalog import Supplier, allowed, offset_of
 from ..features.context import Context, call_of, context_of
 from ..features.definitions import Definition
 from ..features.dependencies import provide
@@ -19,12 +19,13 @@ from ..protocol.methods import Methods
 from ..protocol.middleware import Middleware, chain
 from ..protocol.mounts import Mount
 from ..server import SimpleMCP
+from ..transports.processes import on_shutdown_signal
 from ..wire.messages import JSON, camel_case
 from ..wire.quotas import Quota
 from ..wire.scopes import current_scope
 from ..wire.streams import RawJson
 
-__all__ = ["Extension", "Method", "Quota", "RawJson", "camel_case"]
+__all__ = ["Extension", "Method", "Quota", "RawJson", "camel_case", "on_shutdown_signal"]
 
 ALL_METHODS = "*"
 
@@ -153,7 +154,7 @@ def in_request() -> bool:
 
 async def _visible(ctx: Context, definitions: Iterable[Any]) -> list[Any]:
     call = call_of(ctx)
-    return await existing(call, [one for one in definitions if not one.lacks_scope(call)])
+    return await allowed(call, [one for one in definitions if not one.lacks_scope(call)])
 
 
 _dependency = lru_cache(maxsize=256)(partial(Dependency, is_middleware=True))
