@@ -368,3 +368,24 @@ async def test_a_context_shows_only_its_documented_names_and_keeps_a_users_own()
     async with Client(SimpleMCP(tools=[tool], middleware=[scribble])) as client:
         assert text_of(await soon(client.call_tool("tool"))) == "mine changed"
     assert steps == DOCUMENTED.split()
+
+
+@pytest.mark.parametrize("times", [0, 2])
+async def test_a_dependency_that_does_not_yield_once_is_named_and_fails_its_call(times, caplog):
+    server, closed = SimpleMCP(), []
+
+    async def stutter():
+        try:
+            for _ in range(times):
+                yield
+        finally:
+            closed.append(True)
+
+    @server.tool
+    async def work(nothing=Depends(stutter)):
+        return "done"
+
+    async with Client(server) as client:
+        assert (await client.request("tools/call", {"name": "work"}))["isError"]
+    assert closed == [True]
+    assert "stutter must yield once" in caplog.text

@@ -289,12 +289,11 @@ class Call(msgspec.Struct, eq=False):
 
     async def close(self, scope: Scope, error: BaseException | None = None) -> None:
         """Close a scope's sources and then its exits, innermost first. Raises if the run failed."""
-        error = self.verdict(error)
         try:
             if scope.nested:
                 await self._end_runs_left_behind(scope)
             if scope.sources:
-                await scope.close_sources(error)
+                await scope.close_sources(error := self.verdict(error))
         except asyncio.CancelledError as cancellation:
             error = cancellation
         self.stage = CLOSING

@@ -1,7 +1,7 @@
 """Entering a function's dependencies, which last until the current scope closes."""
 
 import types
-from contextlib import AsyncContextDecorator, ContextDecorator, asynccontextmanager, contextmanager
+from contextlib import AsyncContextDecorator, ContextDecorator, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,8 @@ from .calls import Call
 from .context import context_of
 from .parameters import Dependency, Parameters
 
-# What makes a context manager of each kind of generator.
-MANAGERS: dict[type, Any] = {
-    types.GeneratorType: contextmanager(lambda generator: generator),
-    types.AsyncGeneratorType: asynccontextmanager(lambda generator: generator),
-}
+NOTHING = object()
+as_manager = contextmanager(lambda generator: generator)
 
 
 async def inject(call: Call, lifespan: Any, parameters: Parameters, values: JSON) -> JSON:
@@ -40,11 +37,26 @@ async def provide(call: Call, lifespan: Any, dependency: Dependency) -> Any:
         value = dependency.fn(**values)
     if type(value) is types.CoroutineType:  # Not any awaitable: some connection pools are that.
         value = await value
-    if manager := MANAGERS.get(type(value)):
-        value = await scope.enter(manager(value))
+    if type(value) is types.AsyncGeneratorType:
+        generator, value = value, await anext(value, NOTHING)
+        if value is NOTHING:
+            raise RuntimeError(f"{dependency.name} must yield once")
+        scope.exits.append(partial(_resume, generator))
+    elif type(value) is types.GeneratorType:
+        value = await scope.enter(as_manager(value))
     elif isinstance(value, (ContextDecorator, AsyncContextDecorator)) or dependency.has_opened(
         value
     ):
         value = await scope.enter(value)
     scope.provided.append((key, value))
     return value
+
+
+async def _resume(generator: Any, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    """Not through `asynccontextmanager`, whose five more frames would show in each call's time."""
+    try:
+        await (generator.athrow(error) if error else generator.asend(None))
+    except StopAsyncIteration:
+        return
+    await generator.aclose()
+    raise RuntimeError(f"{generator.__name__} must yield once")
