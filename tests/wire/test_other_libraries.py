@@ -5,12 +5,16 @@ import datetime as dt
 import ipaddress
 import json
 import sqlite3
+from collections import deque
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from types import MappingProxyType
+from typing import Annotated, Any
 
+import attrs
+import msgspec
 import numpy as np
 import pandas as pd
 import pydantic
@@ -24,7 +28,7 @@ from sqlalchemy import orm
 from support.messages import text_of
 from support.tools import entry_of, error_of, result_of, returning
 
-from simple_mcp import Prompt, Resource, SimpleMCP, Text, Tool
+from simple_mcp import Prompt, Resource, Rows, SimpleMCP, Text, Tool
 from simple_mcp.testing import Client
 
 PNG = b"\x89PNG...."
@@ -75,6 +79,13 @@ async def sent(value, hint=...):
         (SALES.set_index("item").price, {"tea": 2.5, "jam": None}),
         (pd.DataFrame({"n": pd.array([1, None], "Int64")}), [{"n": 1}, {"n": None}]),
         (pd.DataFrame({"n": range(2500)}), [{"n": n} for n in range(2500)]),
+        (SALES.to_records(index=False)[:1], ROWS[:1]),
+        (np.array([(NOON,)], [("at", "datetime64[ns]")]), [{"at": NOON}]),
+        (np.timedelta64(1, "Y"), "P365DT20952S"),
+        ([SALES.columns, SALES.item.unique()], [["item", "price"], ["tea", "jam"]]),
+        (SALES.groupby(["item", "price"]).size(), [ROWS[0] | {"value": 1}]),
+        ({pd.Period("2026-01"): pd.Interval(0, 1)}, {"2026-01": "(0, 1]"}),
+        ([deque([1]), range(1), {"a": 2}.values()], [[1], [0], [2]]),
         (type("Day", (dt.date,), {})(2026, 1, 2), "2026-01-02"),
         (type("Hour", (dt.time,), {})(12), "12:00:00"),
         (ipaddress.ip_interface("10.0.0.1/8"), "10.0.0.1/8"),
@@ -124,6 +135,58 @@ async def test_numbers_of_other_libraries_fit_a_declared_number():
 )
 async def test_what_cannot_be_sent_is_named_with_its_place(value, clue):
     assert clue in await error_of(returning(value))
+
+
+async def test_a_value_that_holds_itself_is_a_clear_error():
+    sale = Sale("tea", None)
+    sale.price = [sale]
+    assert "holds itself" in await error_of(returning(sale))
+
+
+async def test_whole_numbers_and_named_tuples_fit_what_they_stand_for():
+    counts = await sent(pd.DataFrame({"n": [1, None]}), list[dict[str, int | None]])
+    assert json.dumps(counts["result"]) == '[{"n": 1}, {"n": null}]'
+    assert await sent(Decimal(3), int) == {"result": 3}
+    for number in (1.5, 1e300, Decimal("1.5"), Decimal("NaN")):
+        assert "output schema" in await error_of(returning(number, int))
+    assert await sent(SALES[:1].itertuples(), list[Sale]) == {"result": ROWS[:1]}
+
+
+class Login(pydantic.BaseModel):
+    key: pydantic.SecretStr | None
+
+
+@pytest.mark.parametrize("form", [list, Rows])
+async def test_a_row_in_a_models_place_has_its_secrets_masked(form):
+    rows = [{"key": "secret"}, {"key": None}]
+    masked = [Login(**row).model_dump(mode="json") for row in rows]
+    assert await sent(form(rows), list[Login]) == {"result": masked}
+    assert await sent({"a": form(rows)}, dict[str, list[Login]]) == {"a": masked}
+
+
+def with_hidden_field(decorate, *bases):
+    hints = {"id": int, "key": Annotated[str, pydantic.Field(exclude=True)]}
+    return decorate(type("Account", bases, {"__annotations__": hints, "__module__": __name__}))
+
+
+@pytest.mark.parametrize("how", [(dataclass,), (attrs.define,), (lambda cls: cls, msgspec.Struct)])
+async def test_an_excluded_field_of_any_record_is_not_sent(how):
+    cls = with_hidden_field(*how)
+    assert await sent(cls(1, "secret"), cls) == {"id": 1}
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda one: deque([one]),
+        lambda one: MappingProxyType({"a": one}),
+        attrs.make_class("Box", ["content"]),
+    ],
+)
+async def test_a_pydantic_dataclass_keeps_its_meaning_inside_other_values(hold):
+    account = with_hidden_field(pydantic.dataclasses.dataclass)(1, "secret")
+    said = json.dumps(await sent(hold(account)))
+    assert '{"id": 1}' in said and "secret" not in said
 
 
 async def test_an_object_is_not_taken_for_a_record_by_its_attributes():

@@ -366,7 +366,14 @@ async def test_a_long_list_is_still_a_list_with_its_copy(place, hint):
     assert json.dumps(orders(25_000)) in json.dumps(seen[0])
 
 
-async def test_other_calls_get_turns_while_a_long_list_is_written():
+@dataclass(slots=True, frozen=True)
+class Slotted:
+    rows: Any
+
+
+@pytest.mark.parametrize("place", [lambda rows: rows, Slotted], ids=["alone", "slots"])
+@pytest.mark.parametrize("is_resource", [False, True])
+async def test_other_calls_get_turns_while_a_long_list_is_written(place, is_resource):
     turns = []
 
     def encode(value):
@@ -375,6 +382,118 @@ async def test_other_calls_get_turns_while_a_long_list_is_written():
         return 0
 
     rows = [Fraction(1), *[0] * 25_000, Fraction(2)]
-    async with Client(SimpleMCP(tools=[returning(rows)], encode=encode)) as client:
-        await client.call_tool("tool")
+    server = SimpleMCP(tools=[returning(place(rows))], encode=encode)
+    server.resource("a://b")(returning(place(rows)))
+    async with Client(server) as client:
+        await (client.read_resource("a://b") if is_resource else client.call_tool("tool"))
     assert "row" in turns[turns.index("turn") :]
+
+
+async def test_a_long_list_is_not_written_again_to_find_its_bad_row():
+    seen = []
+    rows = [Fraction(1), *[0] * 25_000, float("nan")]
+    server = SimpleMCP(tools=[returning(rows)], encode=lambda value: seen.append(value) or 0)
+    async with Client(server) as client:
+        assert "`$[25001]`" in text_of(await client.call_tool("tool"))
+    assert seen == [1]
+
+
+async def test_a_long_list_may_hold_a_stream():
+    result = await result_of(returning([*[0] * 25_000, {"a": Text(iter("ab"))}]))
+    assert result["structuredContent"]["result"][-2:] == [0, {"a": "ab"}]
+
+
+@dataclass
+class Noted:
+    id: int
+    note: str
+
+
+class NotedPage(TypedDict):
+    orders: list[Noted]
+
+
+class PlainPage(TypedDict):
+    orders: list[Order]
+
+
+Masked = Annotated[str, pydantic.PlainSerializer(lambda text: "*", return_type=str)]
+First = Annotated[list[int], pydantic.PlainSerializer(lambda items: items[:1])]
+
+
+@pydantic.dataclasses.dataclass
+class Report:
+    orders: list[Masked]
+
+
+def report(rows):
+    made = Report([])
+    made.orders = rows
+    return made
+
+
+def page(rows):
+    return {"orders": rows}
+
+
+NOTED = {"id": 1, "note": "kept"}
+
+
+@pytest.mark.parametrize(
+    ("place", "hint", "row", "sent"),
+    [
+        (lambda rows: rows, list[Order] | list[Noted], NOTED, [NOTED] * 25_000),
+        (page, dict[str, list[OrderModel] | list[Noted]], NOTED, [NOTED] * 25_000),
+        (page, PlainPage | NotedPage, NOTED, [NOTED] * 25_000),
+        (report, Report, "secret", ["*"] * 25_000),
+        (lambda rows: rows, First, 7, [7]),
+    ],
+    ids=["union", "inner union", "outer union", "model", "serializer"],
+)
+async def test_a_type_that_needs_the_whole_list_gets_it_or_refuses_rows(place, hint, row, sent):
+    result = await result_of(returning(place([row] * 25_000), hint))
+    data = result["structuredContent"].get("result", result["structuredContent"])
+    assert (data["orders"] if isinstance(data, dict) else data) == sent
+    assert "Rows" in await error_of(returning(place(Rows([row])), hint))
+
+
+@pytest.mark.parametrize("hint", [list[Order] | Iterator[Order] | str, list[OrderModel] | None])
+async def test_a_union_with_one_kind_of_list_takes_rows(hint):
+    result = await result_of(returning(Rows([NOTED]), hint))
+    assert result["structuredContent"] == {"result": [{"id": 1}]}
+
+
+INTEGERS = {"items": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"properties": {"orders": INTEGERS}}]},
+        {"patternProperties": {"^o": INTEGERS}},
+        {"properties": {"a": {}}, "anyOf": [{"properties": {"orders": INTEGERS}}]},
+        {"properties": {"orders": {"allOf": [{"maxItems": 2000}]}}},
+        {"properties": {"orders": {"$ref": "#/$defs/a", **INTEGERS}}, "$defs": {"a": {}}},
+    ],
+)
+@pytest.mark.parametrize("form", [list, Rows])
+async def test_no_part_of_a_written_schema_is_passed_over(schema, form):
+    tool = returning(page(form(["x"] * 25_000)))
+    assert "output schema" in await error_of(tool, output_schema={"type": "object", **schema})
+
+
+@pytest.mark.parametrize(
+    ("make", "data"),
+    [
+        (lambda: yielding([NOTED], Iterator[Order]), [{"id": 1}]),
+        (lambda: returning([NOTED], list[OrderModel]), [{"id": 1}]),
+        (lambda: returning(Noted(1, "secret"), Order | None), {"id": 1}),
+        (lambda: returning([NOTED], dict), [NOTED]),
+        (lambda: returning(NOTED, Fraction), NOTED),
+    ],
+)
+async def test_a_resource_sends_only_the_fields_that_it_declares(make, data):
+    server = SimpleMCP()
+    server.resource("a://b")(make())
+    async with Client(server) as client:
+        assert json.loads((await client.read_resource("a://b"))["contents"][0]["text"]) == data

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Self, Unpack
 
-from ..schemas.writing import json_text
+from ..schemas.writing import UNTYPED, Writer, as_text
 from ..wire.errors import INVALID_PARAMS, MCPError, ToolError, over
 from ..wire.messages import JSON, field
 from ..wire.streams import Blob, String, Text
@@ -21,6 +21,7 @@ from .content import (
     with_slices,
 )
 from .definitions import Definition, Options
+from .long_lists import write_in_turns
 from .media import Media
 from .sdks import CONTENT, from_sdk, sdk_name
 from .templates import Template, readable
@@ -77,12 +78,14 @@ class Resource(Definition, Linkable):
             return {**value, "contents": [with_slices(one) for one in value["contents"]]}
         kinds = set(map(type, value)) if isinstance(value, SEQUENCES) else ()
         several = any(is_content_class(kind) or sdk_name(kind) in CONTENTS for kind in kinds)
-        return {"contents": [self._contents(item, uri) for item in (value if several else [value])]}
+        if several:
+            return {"contents": [await self._contents(item, uri, UNTYPED) for item in value]}
+        return {"contents": [await self._contents(value, uri, self.signature.records)]}
 
-    def _contents(self, item: Any, uri: str) -> JSON:
+    async def _contents(self, item: Any, uri: str, writer: Writer) -> JSON:
         if sdk_name(type(item)) in CONTENTS:
             return with_slices(from_sdk(item, *CONTENTS, uri=uri))
-        if sdk_name(type(item)) in CONTENT:
+        if isinstance(item, Media) or sdk_name(type(item)) in CONTENT:
             item = from_sdk(item, *CONTENT)
             if "data" in item:
                 return {"uri": uri, "mimeType": item["mimeType"], "blob": item["data"]}
@@ -91,8 +94,6 @@ class Resource(Definition, Linkable):
         if isinstance(item, (Text, Blob, *BYTES)):
             stream = item if isinstance(item, String) else Blob(item)
             return contents_of(stream, stream.uri or uri, self.mime_type)
-        if isinstance(item, Media):
-            return {"uri": uri, "mimeType": item["mimeType"], "blob": item["data"]}
         if is_block(item) and item.keys() == {"type", "resource"}:
             return with_slices(item["resource"])
         if isinstance(item, Linkable):
@@ -101,7 +102,7 @@ class Resource(Definition, Linkable):
             text: str | Text
             text, mime_type = os.fsdecode(item), "text/plain"
         else:
-            text, mime_type = json_text(item), "application/json"
+            text, mime_type = as_text(await write_in_turns(writer, item)), "application/json"
         return with_slices({"uri": uri, "mimeType": self.mime_type or mime_type, "text": text})
 
 

@@ -2,14 +2,15 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from ..schemas.fields import NO_DEFAULT, UNIONS, Field, by_json_name, field_of
 from ..schemas.hints import ITERABLES
+from ..schemas.portable import values_of
 from ..schemas.reading import Reader
-from ..schemas.writing import Writer, writer_for
+from ..schemas.writing import UNTYPED, Writer, writer_for
 from ..wire.messages import JSON
 from ..wire.rows import Rows
 from .content import BYTES, is_content_type
@@ -51,6 +52,15 @@ class Signature(Parameters):
     def output(self) -> tuple[JSON, Writer]:
         with _explained(f"The return type of {self.name} has"):
             return writer_for(self.returns)
+
+    @cached_property
+    def records(self) -> Writer:
+        """Where no schema is published, only a return type that names fields is held to."""
+        with suppress(TypeError):
+            schema, writer = self.output
+            if values_of(schema, "properties"):
+                return writer
+        return UNTYPED
 
     @cached_property
     def streams(self) -> Literal["rows", "text"] | None:

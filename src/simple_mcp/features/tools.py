@@ -22,7 +22,7 @@ from .catalog import Catalog
 from .content import WHOLE_SIZE, ToolResult, blocks_of, is_block, is_content, is_content_type
 from .context import Context, context_of
 from .definitions import Definition, Options, bad_arguments
-from .long_lists import with_long_lists_as_rows, write_in_batches
+from .long_lists import write_in_turns
 from .parameters import members
 from .row_texts import with_copy
 from .sdks import TOOL_RESULTS, from_sdk, sdk_name
@@ -203,8 +203,7 @@ def _check_name(name: str) -> None:
 
 async def _as_object(writer: Writer, value: Any, wraps: bool) -> Any:
     """JSON as bytes, or plain data around streams."""
-    lazy = with_long_lists_as_rows(value)
-    written = writer.write(value) if lazy is value else await write_in_batches(writer, value, lazy)
+    written = await write_in_turns(writer, value)
     if type(written) is not bytes:
         return {"result": written} if wraps or type(written) is not dict else written
     wraps = wraps or not written.startswith(b"{")

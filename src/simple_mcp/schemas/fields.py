@@ -55,8 +55,11 @@ def is_record(cls: Any) -> bool:
 def fields_of(hint: Any, output: bool) -> dict[str, Field]:
     """The fields of a record class, generic or not, by their names in JSON."""
     cls = get_origin(hint) or hint
-    if issubclass(cls, msgspec.Struct):
-        return _struct_fields(hint, cls.__struct_config__, output)
+    fields = (_struct_fields if issubclass(cls, msgspec.Struct) else _fields)(hint, cls, output)
+    return {name: one for name, one in fields.items() if not (output and _is_excluded(one))}
+
+
+def _fields(hint: Any, cls: Any, output: bool) -> dict[str, Field]:
     written = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     hints = {name: specialize(part, hint) for name, part in written.items()}
     # The name of each, its default, and whether it may be left out all the same.
@@ -82,12 +85,17 @@ def fields_of(hint: Any, output: bool) -> dict[str, Field]:
     return {str(one.attribute): one for one in fields} if output else by_json_name(fields)
 
 
+def _is_excluded(field: Field) -> bool:
+    infos = filter(models.is_field, getattr(unalias(field.hint), "__metadata__", ()))
+    return any(info.exclude for info in infos)
+
+
 def _is_class_variable(hint: Any) -> bool:
     return (get_origin(hint) or hint) is typing.ClassVar
 
 
-def _struct_fields(hint: Any, config: Any, output: bool) -> dict[str, Field]:
-    fields = {}
+def _struct_fields(hint: Any, cls: Any, output: bool) -> dict[str, Field]:
+    fields, config = {}, cls.__struct_config__
     if config.tag is not None:
         fields[config.tag_field] = Field(None, typing.Literal[config.tag])
     for info in msgspec.structs.fields(hint):

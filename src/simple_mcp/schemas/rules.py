@@ -22,6 +22,8 @@ ANY_TYPE = frozenset(JSON_TYPES)
 CONTAINERS = (dict, list)
 TYPES_BY_NAME = {name: {kind} for kind, name in JSON_TYPES.items()} | {"number": {int, float}}
 TEXT_FORMATS = (None, "binary", "password", "path")
+# How pydantic publishes a `SecretStr`.
+SECRET = {"format": "password", "writeOnly": True}
 INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 # Beyond this a float is no longer one exact integer.
 EXACT_FLOATS = 2**53
@@ -79,6 +81,7 @@ class Rule:
         self.code: Code | None = schema.get(CODE)
         self.values = [schema["const"]] if "const" in schema else schema.get("enum")
         self.kinds = _declared_types(schema, self.values)
+        self.is_secret = output and CODE in root and SECRET.items() <= schema.items()
         # The types whose values every walk leaves as they are.
         self.settled: frozenset[type] = frozenset()
 
@@ -115,7 +118,7 @@ class Rule:
         if self.code and self.code.make:
             return kinds & {self.code.mirror}
         unsettled = (option.kinds - option.settled for option in self.options)
-        return frozenset() if self.values else kinds.difference(*unsettled)
+        return frozenset() if self.values or self.is_secret else kinds.difference(*unsettled)
 
     def parts(self, value: Any) -> Iterator[tuple[Any, "Rule", Any]]:
         """Each key or index of a dict or list, with its rule and its item."""

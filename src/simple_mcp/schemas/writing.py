@@ -5,7 +5,9 @@ import enum
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping, MappingView
+from contextlib import suppress
 from contextvars import copy_context
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,12 +24,14 @@ from ..wire.errors import ToolError
 from ..wire.flows import Flow, places_of_streams
 from ..wire.foreign import error_if_expired
 from ..wire.messages import JSON
-from ..wire.models import is_model
+from ..wire.models import is_model_class
 from ..wire.rows import Rows
 from ..wire.streams import Stream, Text
 from . import portable
+from .batching import rule_of_rows
+from .fields import is_record
 from .hints import Walk
-from .rules import ANY_TYPE, CODE, CONTAINERS, Invalid, Rule, compile_rule
+from .rules import ANY_TYPE, CODE, CONTAINERS, EXACT_FLOATS, SECRET, Invalid, Rule, compile_rule
 from .validation import Schema, compile_schema
 
 # What msgspec writes as strings.
@@ -79,22 +83,32 @@ class Writer:
             data = _walk(self._rule, value)
             if self._rule.schema and not self._rule.code:
                 self._validator.check(_without_streams(data))
-            return dumps(data)
-        except HoldsStreams:
-            for place in places_of_streams([data]):
-                if isinstance(place.stream, Rows):
-                    place.stream.path = place.stream.path or place.path[1:]
-            return data
+            with suppress(HoldsStreams):
+                return dumps(data)
+            return self._with_rows_checked(data)
+        except RecursionError:
+            raise ToolError("Cannot send a value that holds itself, or is too deep") from None
         except Invalid as error:
             if start and error.path:
                 error.path[0] += start
             error.path[:0] = path
             raise ToolError(f"{'' if type(error) is Unsendable else MISMATCH}{error}") from None
 
-    def write_batch(self, rows: list[Any], start: int, path: tuple[Any, ...]) -> bytes:
+    def write_batch(self, path: tuple[Any, ...], rows: list[Any], start: int) -> bytes:
         if type(encoded := self.write(rows, start, path)) is not bytes:
             raise HoldsStreams
         return dumps(msgspec.Raw(encoded))
+
+    def _with_rows_checked(self, data: Any) -> Any:
+        for place in places_of_streams(top := [data]):
+            if isinstance(place.stream, Rows):
+                path = place.path[1:]
+                try:
+                    place.put(_checked(place.stream, rule_of_rows(self._rule, data, path), path))
+                except Invalid as error:
+                    error.path[:0] = path
+                    raise
+        return top[0]
 
     @cached_property
     def _validator(self) -> Schema:
@@ -132,8 +146,9 @@ def _is_open(schema: JSON) -> bool:
 
 
 def _needs_walk(schema: JSON) -> bool:
-    """Only the walk calls pydantic for a part of a value, or matches a hint's pattern."""
-    return CODE in schema and bool(schema[CODE].serializer or "pattern" in schema)
+    """Only the walk calls pydantic for a part of a value, matches a hint's pattern, or masks."""
+    by_code = CODE in schema and bool(schema[CODE].serializer or "pattern" in schema)
+    return by_code or SECRET.items() <= schema.items()
 
 
 def _holds_model(values: list[Any]) -> bool:
@@ -141,23 +156,29 @@ def _holds_model(values: list[Any]) -> bool:
     parts: list[Any] = []
     for kind in set(map(type, values)) - (ANY_TYPE - {dict, list}):
         alike = compress(values, map(is_, map(type, values), repeat(kind)))
-        if issubclass(kind, (dict, list, tuple, set, frozenset)):
-            parts += chain.from_iterable(
-                map(dict.values, alike) if issubclass(kind, dict) else alike
-            )
+        if issubclass(kind, Mapping):
+            parts += chain.from_iterable(map(kind.values, alike))
+        elif issubclass(kind, (list, tuple, set, frozenset, deque, MappingView)):
+            parts += chain.from_iterable(alike)
         elif issubclass(kind, msgspec.Struct):
             parts += chain.from_iterable(map(msgspec.structs.astuple, alike))
-        elif dataclasses.is_dataclass(kind):
-            if hasattr(kind, "__pydantic_serializer__"):
+        elif names := _field_names(kind):
+            if is_model_class(kind):
                 return True
-            names = [field.name for field in dataclasses.fields(kind)]
             parts += [getattr(one, name, None) for one in alike for name in names]
     return bool(parts) and _holds_model(parts)
 
 
+def _field_names(kind: type) -> list[str]:
+    """Those that msgspec would send of a dataclass or an attrs class."""
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return [field.name for field in getattr(kind, "__attrs_attrs__", ()) if field.name[0] != "_"]
+
+
 def _walk(rule: Rule, value: Any) -> Any:
     if isinstance(value, Stream):
-        return _place(rule, value)
+        return _as_if_empty(rule, value)
     if rule.code and rule.code.serializer:
         try:
             data = _walk(UNTYPED_RULE, rule.code.serializer.to_data(value, strict=True))
@@ -177,9 +198,11 @@ def _walk_parts(rule: Rule, value: Any) -> Any:
     except ToolError as error:
         raise Unsendable(error.message) from None
     if isinstance(data, Stream):
-        return _place(rule, data)
+        return _as_if_empty(rule, data)
     if rule.options:
         return rule.choose(data, lambda option: _walk(option, value))
+    if rule.is_secret:  # Not in its model, as in a database's row, so pydantic hasn't masked it.
+        return data and "**********"
     if rule.code and not rule.code.whole and type(data) not in rule.kinds:
         raise rule.mismatch(data)
     if type(data) is dict and rule.closed and CODE in rule.root:
@@ -196,15 +219,21 @@ def _opened(value: Any, wanted: frozenset[type]) -> Any:
         if len(keys := plain(dict.fromkeys(value))) < len(value):
             raise ToolError("Cannot send a dict in which two keys are the same as strings")
         return dict(zip(keys, value.values(), strict=True))
+    # A frame makes floats of integers if one is missing, and SQL sums them as a Decimal.
+    only_int = kind in (float, Decimal) and wanted & {int, float, str} == {int}
+    if only_int and math.isfinite(value) and abs(value) <= EXACT_FLOATS and value == int(value):
+        return int(value)
     if kind in ANY_TYPE or isinstance(value, Stream):
         return value
     if kind is Decimal and float in wanted and str not in wanted:
         return _opened(float(value), wanted)
+    if isinstance(value, tuple) and hasattr(value, "_asdict") and list not in wanted:
+        return value._asdict()
     return _opened(_simpler(value), wanted)
 
 
 def _simpler(value: Any) -> Any:
-    if is_model(value):
+    if is_model_class(type(value)):
         return simplify(value)
     if isinstance(value, (list, tuple, set, frozenset)):
         return list(value)
@@ -213,33 +242,29 @@ def _simpler(value: Any) -> Any:
         names, items = value.__struct_encode_fields__, msgspec.structs.astuple(value)
         pairs = [(config.tag_field, config.tag)] if config.tag is not None else []
         pairs += zip(names, items, strict=True)
-    elif dataclasses.is_dataclass(type(value)):
+    elif names := _field_names(type(value)):
         if error := error_if_expired(value):
             raise error
-        names = [field.name for field in dataclasses.fields(value)]
         pairs = [(name, getattr(value, name, msgspec.UNSET)) for name in names]
     else:
-        native = config or hasattr(value, "__attrs_attrs__") or isinstance(value, (enum.Enum, UUID))
+        native = is_record(type(value)) or isinstance(value, (enum.Enum, UUID))
         return plain(value) if native or type(value) in SPELLED else simplify(value)
     return {name: item for name, item in pairs if item is not msgspec.UNSET}
 
 
-def _place(rule: Rule, stream: Stream) -> Stream:
-    """A stream is checked as if it were empty, and then rows are as they come."""
+def _as_if_empty(rule: Rule, stream: Stream) -> Stream:
     _walk(rule, _without_streams(stream))
-    if not isinstance(stream, Rows):
-        return stream
-    while rule.options and not (rule.code and rule.code.serializer):
-        rule = rule.closest([])[0]
-    if rule.schema.keys() & {"maxItems", "uniqueItems"}:
-        raise Invalid("Rows can't be checked for their number, or for being distinct")
-    if stream.is_checked and not rule.schema:
-        return stream
+    return stream
+
+
+def _checked(given: Rows[Any], rule: Rule, path: tuple[Any, ...]) -> Rows[Any]:
+    if given.is_checked and not rule.schema:
+        return given
     # A copy, since calls may share rows that are in memory.
-    rows = Rows(stream) if stream.is_checked else stream.over(stream.source)
+    rows = Rows(given) if given.is_checked else given.over(given.source)
     # In this context, which has the server's `encode=`.
     context, write = copy_context(), _writer_at(rule).write_batch
-    rows.write = lambda *batch: context.run(write, *batch)
+    rows.write = lambda *batch: context.run(write, path, *batch)
     return rows
 
 
@@ -264,5 +289,8 @@ def writer_for(declared: Any) -> tuple[JSON, Writer]:
 
 def json_text(value: Any) -> str | Text:
     """A value of any type as JSON text."""
-    written = UNTYPED.write(value)
+    return as_text(UNTYPED.write(value))
+
+
+def as_text(written: Any) -> str | Text:
     return written.decode() if type(written) is bytes else Text(Flow(written))

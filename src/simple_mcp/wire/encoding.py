@@ -1,7 +1,8 @@
 """Values to JSON, and to plain data."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, MappingView
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
@@ -13,7 +14,7 @@ import msgspec
 from . import foreign
 from .errors import ToolError
 from .messages import JSON
-from .models import map_leaves, serializer_for
+from .models import is_model_class, map_leaves, serializer_for
 from .streams import Stream, utf8
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ CONVERTERS: dict[type, Callable[[Any], Any]] = {
     msgspec.Raw: msgspec.json.decode,  # JSON that was encoded ahead, or that requests share.
     os.PathLike: os.fspath,
     Mapping: dict,
+    **dict.fromkeys((MappingView, deque, range), list),
     str: str.__str__,
     int: int,
     float: float,
@@ -65,7 +67,7 @@ def simplify(value: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _converter_for(kind: type) -> Any:
-    if hasattr(kind, "__pydantic_serializer__"):
+    if is_model_class(kind):
         return serializer_for(kind).to_data
     known = (convert for base, convert in CONVERTERS.items() if issubclass(kind, base))
     return foreign.converter_for(kind) or next(known, _by_user)

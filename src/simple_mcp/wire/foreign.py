@@ -10,6 +10,8 @@ from .messages import JSON
 # Each class by its module and name. A value's module is loaded already.
 ARRAYS = ("numpy.ndarray", "numpy.generic")
 FRAME, SERIES = "pandas.DataFrame", "pandas.Series"
+COLUMNS = ("pandas.Index", "pandas.api.extensions.ExtensionArray")
+SPANS = ("pandas.Period", "pandas.Interval")
 MISSING = ("pandas.api.typing.NAType", "pandas.api.typing.NaTType")
 RECORDS = ("sqlite3.Row", "asyncpg.Record")
 ORM_ROW = "sqlalchemy.engine.Row"
@@ -32,9 +34,10 @@ def converter_for(cls: type) -> Any:
         MISSING: lambda missing: None,
         (FRAME,): lambda frame: list(frame_rows(frame)),
         (SERIES,): _series,
+        COLUMNS: lambda column: _cells(sys.modules["pandas"].Series(column)),
         RECORDS: lambda row: _record(list(row.keys()), row),
         (ORM_ROW,): lambda row: _record(row._fields, row),
-        ADDRESSES: str,
+        ADDRESSES + SPANS: str,
     }
     return next((convert for names, convert in converters.items() if is_a(cls, *names)), None)
 
@@ -58,6 +61,8 @@ def _has_labels(table: Any) -> bool:
 
 
 def _series(series: Any) -> Any:
+    if series.index.nlevels > 1:  # No object can have such keys.
+        return series.to_frame("value" if series.name is None else series.name)
     return _record(list(series.index), _cells(series)) if _has_labels(series) else _cells(series)
 
 
@@ -67,8 +72,11 @@ def _cells(series: Any) -> list[Any]:
 
 
 def _array(array: Any) -> Any:
-    # In finer units than Python has, a time would become a bare integer.
-    if array.dtype.kind in "Mm" and array.dtype.name.endswith(("ns]", "ps]", "fs]", "as]")):
+    if names := array.dtype.names:
+        return list(array) if array.ndim else {name: array[name] for name in names}
+    # In units that Python lacks, a time would become a bare integer.
+    too_fine = array.dtype.kind == "M" and array.dtype.name.endswith(("ns]", "ps]", "fs]", "as]"))
+    if too_fine or array.dtype.kind == "m":
         array = array.astype(f"{array.dtype.kind}8[us]")
     return array.tolist()
 

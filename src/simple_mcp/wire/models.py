@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 from .errors import ToolError
 from .foreign import error_if_expired
@@ -15,9 +15,9 @@ OLDEST = (2, 13)
 OPAQUE = ("default", "metadata", "expected", "members", "custom_error_context")
 
 
-def is_model(value: Any) -> bool:
-    """An instance of a model, of a pydantic dataclass, or of one of its URL types."""
-    return hasattr(type(value), "__pydantic_serializer__")
+def is_model_class(kind: type) -> bool:
+    """That of a model, of a pydantic dataclass, or of one of its URL types."""
+    return hasattr(kind, "__pydantic_serializer__")
 
 
 def core_schema(hint: Any, revise: Callable[[JSON, JSON], Any]) -> Any:
@@ -48,6 +48,8 @@ class Serializer:
     def __init__(self, hint: Any) -> None:
         from pydantic_core import SchemaSerializer
 
+        # Such as `list[Model]`: only the models in it have serializers.
+        self.is_collection = get_origin(hint) not in (None, Annotated)
         self.schema = core_schema(hint, _for_writing)
         config: Any = {**getattr(hint, "model_config", {}), "ser_json_inf_nan": "constants"}
         self._core = SchemaSerializer(self.schema, config, _use_prebuilt=False)
@@ -98,7 +100,7 @@ def _base64(data: bytes) -> str:
 
 def _untyped(value: Any) -> Any:
     def write(leaf: Any) -> Any:
-        if is_model(leaf):
+        if is_model_class(type(leaf)):
             return serializer_for(type(leaf)).to_data(leaf)
         return _base64(leaf) if type(leaf) is bytes else leaf
 

@@ -21,6 +21,10 @@ BATCH_SECONDS = 0.001
 FIRST_BATCH, LARGEST_BATCH = 32, 1024
 
 
+class StreamInRow(ToolError):
+    """A list could hold it."""
+
+
 class Batch(NamedTuple):
     length: int
     # A JSON array, which is never empty.
@@ -30,10 +34,9 @@ class Batch(NamedTuple):
 class Rows(Generic[T], Stream):
     """A lazy JSON array. Iterating it gives each row as plain data."""
 
-    # The type at its place in a result sets this. It takes rows, the index of the first, and
-    # `path`. It gives them as JSON, checked and pruned, or raises ToolError.
-    write: Callable[[list[Any], int, tuple[Any, ...]], bytes] | None = None
-    path: tuple[str | int, ...] = ()
+    # The type at its place in a result sets this. It takes rows and the index of the first, and
+    # gives them as JSON, checked and pruned, or raises ToolError.
+    write: Callable[[list[Any], int], bytes] | None = None
 
     def __init__(self, source: Iterable[T] | AsyncIterable[T] | Source) -> None:
         iterable = isinstance(source, (Iterable, AsyncIterable, Source))
@@ -78,9 +81,9 @@ class Rows(Generic[T], Stream):
 
     def _encode(self, rows: list[Any], start: int) -> bytes:
         try:
-            return self.write(rows, start, self.path) if self.write else dumps(rows)
+            return self.write(rows, start) if self.write else dumps(rows)
         except HoldsStreams:
-            raise ToolError("Cannot send a stream inside one of the rows of Rows") from None
+            raise StreamInRow("Cannot send a stream inside one of the rows of Rows") from None
 
     def _resize(self, length: int) -> None:
         self._batch_length = length
