@@ -20,7 +20,7 @@ from support.messages import text_of
 from support.tools import client_for, read_as, result_of, returning, taking
 from typing_extensions import TypedDict
 
-from simple_mcp import Text
+from simple_mcp import Rows, Text
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -135,6 +135,8 @@ def test_a_result_passes_its_schema_and_reads_back_as_the_same_value(kind, data)
         # A stream beside it rules out every shortcut, and must change nothing.
         beside = await result_of(returning((value, Text("")), tuple[hint, str]))
         assert beside["structuredContent"] == {"result": [sent, ""]}
+        rows = await result_of(returning({"b": Rows([value["a"]])}, dict[str, list[kind.hint]]))
+        assert rows["structuredContent"] == {"b": [sent["a"]]}
 
     asyncio.run(check())
 

@@ -457,6 +457,12 @@ async def test_a_type_that_needs_the_whole_list_gets_it_or_refuses_rows(place, h
     assert "Rows" in await error_of(returning(place(Rows([row])), hint))
 
 
+@pytest.mark.parametrize("form", [list, Rows])
+async def test_pydantic_writes_its_rows_at_any_depth(form):
+    tool = returning(page(form([Report(["secret"])] * 25_000)), dict[str, list[Report]])
+    assert (await result_of(tool))["structuredContent"] == page([page(["*"])] * 25_000)
+
+
 @pytest.mark.parametrize("hint", [list[Order] | Iterator[Order] | str, list[OrderModel] | None])
 async def test_a_union_with_one_kind_of_list_takes_rows(hint):
     result = await result_of(returning(Rows([NOTED]), hint))

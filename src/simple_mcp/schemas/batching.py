@@ -4,7 +4,7 @@ from typing import Any
 
 from ..wire.messages import JSON
 from . import portable
-from .rules import CODE, Invalid, Rule
+from .rules import Invalid, Rule
 
 # These look at all the items of a list, or at their positions.
 OF_ALL_ITEMS = {"maxItems", "uniqueItems", "prefixItems", "additionalItems", "contains"}
@@ -30,8 +30,7 @@ def rule_of_rows(rule: Rule, value: Any, path: tuple[Any, ...]) -> Rule:
         part = (*rule.leading[step:], rule.items)[0] if type(step) is int else part
         inner = rule_of_rows(part, value[step], path[1:])
     serializer = rule.code and rule.code.serializer
-    is_model = rule.fields and CODE in rule.root and (serializer or not rule.code)
-    if inner.schema and (is_model or (serializer and not serializer.is_collection)):
+    if serializer and inner.schema and (path or not serializer.is_collection):
         raise Invalid("pydantic's serializers need the whole of Rows", advice="Return a list")
     return rule if serializer and not path else inner
 

@@ -67,7 +67,7 @@ class Walk:
             return self.schema(hint.__bound__ or Any, **limits)
         if self.output and origin in ITERABLES:
             return self.schema(list[args[0]] if args else list, **limits)  # type: ignore[valid-type]
-        if _is_all_pydantic(hint) and not limits:
+        if _is_all_pydantic(hint, self.output) and not limits:
             return pydantic_schema(hint, self.output)
         if origin in UNIONS:
             return self._union([one for one in args if one is not msgspec.UnsetType], limits)
@@ -211,13 +211,16 @@ class Walk:
         return {**schema, ALIASES: aliases, CODE: code}
 
 
-def _is_all_pydantic(hint: Any) -> bool:
+def _is_all_pydantic(hint: Any, output: bool, is_part: bool = False) -> bool:
     """Then it is one call for the whole value, not one for each item."""
     hint = unalias(hint)
     origin = get_origin(hint) or hint
     parts = [one for one in get_args(hint) if one not in (str, ..., NoneType)]
+    if output and is_part and COLLECTIONS.get(origin) in (list, tuple):
+        return False  # It needs a serializer of its own, for `Rows` in its place.
     if origin in UNIONS or origin in COLLECTIONS:
-        return bool(parts) and all(map(_is_all_pydantic, parts))
+        is_part |= origin in COLLECTIONS
+        return bool(parts) and all(_is_all_pydantic(one, output, is_part) for one in parts)
     return belongs_to_pydantic(origin)
 
 

@@ -31,7 +31,7 @@ from . import portable
 from .batching import rule_of_rows
 from .fields import is_record
 from .hints import Walk
-from .rules import ANY_TYPE, CODE, CONTAINERS, EXACT_FLOATS, SECRET, Invalid, Rule, compile_rule
+from .rules import ANY_TYPE, CODE, CONTAINERS, EXACT_FLOATS, Invalid, Rule, compile_rule
 from .validation import Schema, compile_schema
 
 # What msgspec writes as strings.
@@ -146,9 +146,8 @@ def _is_open(schema: JSON) -> bool:
 
 
 def _needs_walk(schema: JSON) -> bool:
-    """Only the walk calls pydantic for a part of a value, matches a hint's pattern, or masks."""
-    by_code = CODE in schema and bool(schema[CODE].serializer or "pattern" in schema)
-    return by_code or SECRET.items() <= schema.items()
+    """Only the walk calls pydantic for a part of a value, or matches a hint's pattern."""
+    return CODE in schema and bool(schema[CODE].serializer or "pattern" in schema)
 
 
 def _holds_model(values: list[Any]) -> bool:
