@@ -301,3 +301,8 @@ async def test_the_options_of_the_sdk_are_options():
     entry = await entry_of(lambda: None, annotations=annotations, icons=icons)
     assert entry["annotations"] == {"readOnlyHint": True}
     assert entry["icons"] == [{"src": "https://example.com/a.png", "mimeType": "image/png"}]
+
+
+async def test_counts_keep_the_values_that_they_count():
+    assert await sent({"n": pd.Series([5, 5, 7]).value_counts()}) == {"n": {"5": 2, "7": 1}}
+    assert await sent({"n": pd.Series([5, 7], name="count")}) == {"n": [5, 7]}

@@ -63,7 +63,11 @@ def _has_labels(table: Any) -> bool:
 def _series(series: Any) -> Any:
     if series.index.nlevels > 1:  # No object can have such keys.
         return series.to_frame("value" if series.name is None else series.name)
-    return _record(list(series.index), _cells(series)) if _has_labels(series) else _cells(series)
+    # `value_counts` leaves the index of a nameless series nameless too.
+    is_tally = series.name in ("count", "proportion") and type(series.index).__name__ == "Index"
+    if is_tally or _has_labels(series):
+        return _record(list(series.index), _cells(series))
+    return _cells(series)
 
 
 def _cells(series: Any) -> list[Any]:
