@@ -19,7 +19,7 @@ from simple_mcp import SimpleMCP, ToolError
 from simple_mcp.testing import Client
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+REFERENCE = (ROOT / "docs" / "reference.md").read_text("utf-8")
 MYPY_SETTINGS = """
 [mypy]
 strict = True
@@ -32,14 +32,16 @@ MISTAKE = "import asyncio, simple_mcp\nasync with asyncio.Lock(): simple_mcp.Lim
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
 )
 async def test_examples_run(page, tmp_path, monkeypatch):
     """A page's blocks share one module, and hold their own assertions."""
     module = types.ModuleType("manual")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(tmp_path)
-    for example in EXAMPLE.findall(page.read_text()):
+    for example in EXAMPLE.findall(page.read_text("utf-8")):
         code = compile(example, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         if inspect.iscoroutine(outcome := eval(code, vars(module))):
             await outcome
@@ -52,10 +54,10 @@ def test_examples_pass_mypy_as_a_users_files(tmp_path):
     """A page is one file, with its line numbers kept."""
     files = list((ROOT / "examples").rglob("*.py"))
     for page in PAGES:
-        parts = EXAMPLE.split(page.read_text())
+        parts = EXAMPLE.split(page.read_text("utf-8"))
         parts[::2] = ["\n" * (prose.count("\n") + 1) for prose in parts[::2]]
         files.append(tmp_path / f"{page.stem.replace('-', '_')}_md.py")
-        files[-1].write_text("".join(parts))
+        files[-1].write_text("".join(parts), "utf-8")
     (tmp_path / "mistake.py").write_text(MISTAKE)
     (tmp_path / "mypy.ini").write_text(MYPY_SETTINGS)
     command = [sys.executable, "-m", "mypy", "--no-error-summary", "mistake.py", *files]
@@ -69,11 +71,11 @@ def test_examples_pass_mypy_as_a_users_files(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
@@ -87,8 +89,9 @@ def test_the_reference_gives_every_limit_with_its_default():
     assert documented == {name: str(default) for name, default in defaults.items()}
 
 
+@pytest.mark.posix
 async def test_the_manuals_child_process_ends_with_its_call():
-    page = (ROOT / "docs" / "streaming.md").read_text()
+    page = (ROOT / "docs" / "streaming.md").read_text("utf-8")
     recipe = "@server.tool\n" + re.search(r"async def build_log.*?\n\n\n", page, re.S)[0]
     endless = "import os, time; print(os.getpid(), flush=True); time.sleep(600)"
     server = SimpleMCP()
@@ -106,7 +109,7 @@ async def test_the_manuals_child_process_ends_with_its_call():
 
 
 def test_the_readmes_server_answers_the_readmes_command(tmp_path):
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text("utf-8")
     (tmp_path / "shop.py").write_text(EXAMPLE.search(readme)[1])
     command = re.search(r"^simple-mcp (call [^#]*)", readme, re.M)[1].split()
     command = [sys.executable, "-m", "simple_mcp", *command]

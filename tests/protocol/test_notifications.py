@@ -195,6 +195,7 @@ SimpleMCP(tools=[busy]).run()
 """
 
 
+@pytest.mark.posix
 def test_progress_leaves_before_a_busy_tool_goes_on(tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
     lines = [initialize(), call("busy", meta={"progressToken": 1})]
