@@ -119,7 +119,7 @@ def running(app: Path = HERE / "node.py", port: int = 0) -> Iterator[Cluster]:
         cluster = Cluster(Path(directory), app, port)
         for program in (cluster.redis, *cluster.nodes, cluster.nginx):
             program.start()
-            stack.callback(program.stop)
+            stack.callback(program.stop, signal.SIGINT)  # The balancer needs no notice.
         yield cluster
 
 

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from simple_mcp import Context, SimpleMCP
+from simple_mcp import Context, Limits, SimpleMCP
 
-server = SimpleMCP("cluster")  # SIMPLE_MCP_BUS and SIMPLE_MCP_SECRET join it to the others.
+# SIMPLE_MCP_BUS and SIMPLE_MCP_SECRET join it to the others. Its notice may be short, since
+# cluster.py checks its health many times a second.
+server = SimpleMCP("cluster", limits=Limits(shutdown_notice=1))
 
 
 @server.tool

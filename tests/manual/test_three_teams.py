@@ -1,6 +1,7 @@
 """Three teams' modules in one server, as the manual has it, on two nodes of the command."""
 
 import contextlib
+import signal
 from collections import Counter
 
 import pytest
@@ -93,6 +94,9 @@ def urls(tmp_path_factory):
         env = {"REDIS_URL": redis.url, "SIMPLE_MCP_BUS": redis.url, "SIMPLE_MCP_SECRET": "s" * 32}
         nodes = [stack.enter_context(serving(folder / "company.py", env=env)) for _ in range(2)]
         yield [node.url for node in nodes]
+        for node in nodes:
+            node.process.send_signal(signal.SIGINT)  # Their health was checked: skip the notice.
+            node.process.wait(10)
     assert "Traceback" not in "".join(nodes[0].log + nodes[1].log)
 
 
