@@ -16,7 +16,7 @@ from .processes import hold_sigterm, on_shutdown_signal
 
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 
-# With no call for this long after SIGTERM, the balancer is taken to have noticed.
+# With no health check ever, and no call for this long after SIGTERM, nobody waits for a notice.
 QUIET_SECONDS = 0.2
 
 
@@ -25,6 +25,7 @@ class Hosting:
         self.watchlist: Watchlist | None = None
         # Whether we run the server ourselves.
         self.stands_alone = False
+        self._is_polled = False
         self._dispatcher = dispatcher
         self._fallback = fallback
         self._draining: asyncio.Task[None] | None = None
@@ -33,6 +34,10 @@ class Hosting:
     @property
     def is_draining(self) -> bool:
         return self._dispatcher.hub.closing is asyncio.get_running_loop()
+
+    def answer_health_check(self) -> tuple[int, str]:
+        self._is_polled = True
+        return (503, "draining") if self.is_draining else (200, "ok")
 
     def adopt_loop(self) -> Watchlist:
         self.watchlist = Watchlist(asyncio.get_running_loop())
@@ -104,10 +109,10 @@ class Hosting:
         await self._dispatcher.lifespan.leave()
 
     async def _give_notice(self, seconds: float) -> None:
-        """Serve on while `/healthz` says 503, for as long as calls run or still come."""
+        """Serve on while `/healthz` says 503. If nobody polls it, only while calls run or come."""
         dispatcher, begun = self._dispatcher, None
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while dispatcher.calls or begun != dispatcher.begun:
+                while self._is_polled or dispatcher.calls or begun != dispatcher.begun:
                     begun = dispatcher.begun
                     await asyncio.sleep(QUIET_SECONDS)
