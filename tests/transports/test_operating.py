@@ -69,6 +69,7 @@ async def test_at_sigterm_health_fails_and_an_sse_stream_ends_after_its_calls(tm
             (tmp_path / "go").touch()
             assert text_of((await busy.receive())["result"]) == "finished"
             assert await busy.receive() is None
+        server.process.terminate()  # It cuts the notice short.
         await asyncio.to_thread(server.process.wait, 10)
     assert "Traceback" not in "".join(server.log)
 
@@ -245,5 +246,5 @@ def test_serve_returns_at_the_end_of_input():
 
 def test_serve_passes_sigterm_on_once_it_has_stopped():
     with launch("-c", PROGRAM, "http") as server:
-        httpx.get(server.url.replace("/mcp", "/healthz")).raise_for_status()
+        assert httpx.delete(server.url).status_code == 405
     assert (server.process.returncode, server.log[1:]) == (0, ["handled\n", "returned 0\n"])

@@ -41,6 +41,7 @@ HOSTS = {
     "workers": [*COMMAND, "--workers", 2],
     "uvicorn": ["-m", "uvicorn", f"{SCRIPT.stem}:app", "--app-dir", SCRIPT.parent, "--port", 0],
 }
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
 LISTEN = request("subscriptions/listen", {"notifications": LISTS})
 
 
@@ -126,7 +127,6 @@ async def test_workers_drain_and_free_the_port_when_their_supervisor_ends(number
 
 
 async def test_after_sigterm_health_fails_while_calls_are_still_served():
-    health = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"
     with hosted("run", shutdown_notice=600) as server:
         async with (
             dial(server.url, post(server.url, LISTEN)) as (listener, _),
@@ -135,12 +135,39 @@ async def test_after_sigterm_health_fails_while_calls_are_still_served():
             await ask_for(server, "reached", name="hung")
             server.process.terminate()
             await soon(listener.readuntil(b'"result"'))
-            async with dial(server.url, health) as (probe, _):
+            async with dial(server.url, HEALTH) as (probe, _):
                 status, head = await status_on(probe)
             assert (status, b"connection: close" in head) == (503, True)
             await ask_for(server, "release")
-            assert b"released" in await rest_on(reader)
-            await asyncio.to_thread(server.process.wait, 20)
+            await soon(reader.readuntil(b"released"))
+
+
+async def health_of(server):
+    async with dial(server.url, HEALTH) as (probe, _):
+        return (await status_on(probe))[0]
+
+
+async def test_an_idle_node_that_has_been_polled_gives_its_whole_notice():
+    with hosted("run", shutdown_notice=600, shutdown_grace=600) as server:
+        assert await health_of(server) == 200
+        server.process.terminate()
+        await asyncio.sleep(1.5)  # Until the balancer's next poll.
+        assert await health_of(server) == 503
+        assert await ask_for(server, "process_id")
+
+
+async def test_a_node_that_has_been_polled_exits_at_the_end_of_its_notice():
+    with hosted("run", shutdown_notice=0.5, shutdown_grace=600) as server:
+        assert await health_of(server) == 200
+        server.process.terminate()
+        await asyncio.to_thread(server.process.wait, 20)
+
+
+async def test_a_node_that_was_never_polled_exits_as_soon_as_it_is_idle():
+    with hosted("run", shutdown_notice=600, shutdown_grace=600) as server:
+        await ask_for(server, "process_id")
+        server.process.terminate()
+        await asyncio.to_thread(server.process.wait, 20)
 
 
 async def test_a_second_signal_cuts_the_notice_short_and_the_grace_ends_a_call():

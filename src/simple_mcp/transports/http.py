@@ -163,7 +163,7 @@ class HttpTransport(Transport):
         exchange.write(dumps(self._auth and self._auth.metadata))
 
     async def _health(self, exchange: Exchange, variables: Context) -> None:
-        exchange.status, word = (503, "draining") if self.hosting.is_draining else (200, "ok")
+        exchange.status, word = self.hosting.answer_health_check()
         exchange.write(dumps({"status": word}))
 
     async def _post(self, exchange: Exchange, variables: Context) -> None:
