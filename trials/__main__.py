@@ -28,6 +28,7 @@ def main():
     add("command", choices=COMMANDS)
     add("--only", nargs="+", metavar="NAME", default=["*"], help="trials, by name or pattern")
     add("--seconds", type=float, help="the length of a hostile load, or of each fuzzer's run")
+    add("--requests", type=int, help="the length of each soak")
     add("--smoke", action="store_true", help="only prove that each trial works")
     options = parser.parse_args()
 

@@ -17,7 +17,6 @@ import uvloop
 from benchmarks.clients import (
     TOOL_CHANGES,
     Refusal,
-    connect,
     expect,
     next_message,
     repeat,
@@ -27,8 +26,9 @@ from benchmarks.processes import MIB, PATIENCE_SECONDS, Failure
 from benchmarks.report import Table, number
 from benchmarks.workloads import ACCEPT, decode
 from simple_mcp import Limits
-from tests.support.messages import HANDSHAKE, PREFIX, call, text_of
+from tests.support.messages import HANDSHAKE, call, text_of
 
+from .clients import TASKS, declaring, reach
 from .wire import HEALTH, dial, dialed, posted
 
 NAMES = [field.name for field in dataclasses.fields(Limits)]
@@ -36,7 +36,8 @@ MEMORY_CAP = 300 * MIB
 QUICK_SECONDS = 5
 OUTPUT = Table(
     f"Limits, with the server's memory capped at {MEMORY_CAP // MIB} MiB",
-    *("Field", "Through", "Bound", "Served", "Its time", "Its memory", "Then", "Outcome", "Peak"),
+    *("Field", "Through", "Bound", "Served", "Growth", "Its time", "Its memory"),
+    *("Then", "Outcome", "Peak"),
 )
 # Ten times the amount may cost this many times as much. Less than these seconds or MiB is noise.
 MOST_GROWTH, NOISE = 20, (0.01, 1)
@@ -171,23 +172,23 @@ async def listen_age(client, seconds):
     raise Held("the stream ended with its closing result")
 
 
-async def all_at_once(client, count, **arguments):
-    """Calls that wait for one moment, by which all have been sent."""
-    moment = time.time() + 3
+async def input_size(client, size):
+    """The calls wait for one moment, by which all have been sent."""
+    count, moment = size // 2_010_000, time.time() + 3  # A string weighs double.
+    text = "x" * 1_000_000
 
     async def wait(number):
         await asyncio.sleep(number / count)
-        await client.call("wait_until", moment=moment, **arguments)
+        await client.call("wait_until", moment=moment, text=text)
 
     await repeat(count, wait, at_once=count)
 
 
-async def input_size(client, size):
-    await all_at_once(client, size // 2_010_000, text="x" * 1_000_000)  # A string weighs double.
-
-
 async def queued_calls(client, count):
-    await all_at_once(client, count + Limits().calls_per_connection)
+    arguments, count = {"moment": time.time() + 4}, count + Limits().calls_per_connection
+    replies = [client.send(client.tool_call("wait_until", arguments)) for _ in range(count)]
+    for [reply] in await asyncio.gather(*replies):
+        result_of(reply)
 
 
 async def spool_size(client, size):
@@ -206,9 +207,7 @@ async def call_time(client, seconds):
 
 async def start_tasks(client, count, text):
     async def start(_):
-        message = client.tool_call("later", {"text": text})
-        extensions = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
-        message["params"]["_meta"][PREFIX + "clientCapabilities"] = extensions
+        message = declaring(TASKS, client.tool_call("later", {"text": text}))
         expect((await client.result(message))["resultType"], "task")
 
     await repeat(count, start)
@@ -227,7 +226,8 @@ async def expect_200(line):
     if not line.status:
         raise Held("the connection was closed")
     if line.status != 200:
-        raise Refusal(line.heard.partition(b"\r\n\r\n")[2].decode())
+        body = line.heard.partition(b"\r\n\r\n")[2]
+        raise Refusal(decode(body)[0]["error"]["message"] if decode(body) else body.decode())
 
 
 async def token_checks(client, count):
@@ -280,15 +280,15 @@ async def idle_time(client, seconds):
 
 
 async def shutdown_notice(client, seconds):
-    async with dialed(client.server.port, posted(call("hang"))):
-        await asyncio.sleep(0.2)
-        client.server.process.terminate()
-        await asyncio.sleep(seconds)
-        try:
-            async with dialed(client.server.port, posted(call("release"))) as line:
-                await expect_200(line)
-        except ConnectionRefusedError:
-            raise Held("the port was closed") from None
+    async with dialed(client.server.port, HEALTH) as line:
+        await expect_200(line)
+    client.server.process.terminate()
+    await asyncio.sleep(seconds)
+    try:
+        async with dialed(client.server.port, posted(call("release"))) as line:
+            await expect_200(line)
+    except ConnectionRefusedError:
+        raise Held("the port was closed") from None
 
 
 class Trial(NamedTuple):
@@ -301,6 +301,10 @@ class Trial(NamedTuple):
     setup: dict = {}
     # How much of it one caller may have.
     share: float = 1
+    # Its default is too small to show growth, which is so measured at ten times the default.
+    raised: bool = False
+    # The bound that is tried with Redis as the store.
+    on_redis: int | None = None
 
 
 def timed(probe, interface):
@@ -311,26 +315,26 @@ TRIALS = {
     trial.probe.__name__: trial
     for trial in [
         Trial(message_size, far=40),  # More than the cap.
-        Trial(batch_size, ("http",)),
-        Trial(uri_length, ("stdio",)),
-        Trial(request_state_size),
+        Trial(batch_size, ("http",), raised=True, setup={"limits": {"calls": 2000}}),
+        Trial(uri_length, ("stdio",), raised=True),
+        Trial(request_state_size, raised=True),
         Trial(result_size, bound=4 * MIB),
         Trial(calls_per_connection, ("stdio",), far=10),
         Trial(calls, ("http",), far=4),
-        Trial(questions, ("stdio",), far=10),
+        Trial(questions, ("stdio",), far=10, raised=True),
         Trial(rounds, ("stdio",)),
         Trial(listeners, ("stdio",), far=10),
-        Trial(subscriptions),
-        Trial(backlog, ("http",)),
-        Trial(sessions, ("http",), far=4),
+        Trial(subscriptions, raised=True, setup={"limits": {"subscriptions_size": MIB}}),
+        Trial(backlog, ("http",), raised=True),
+        Trial(sessions, ("http",), far=4, on_redis=2000),
         Trial(input_size, far=4),
         Trial(queued_calls, ("stdio",), far=8),
         Trial(spool_size, bound=64 * MIB, setup={"middleware": 1}),
-        Trial(subscriptions_size),
-        Trial(tasks, ("stdio",), far=3, setup={"tasks": True}),
-        Trial(tasks_size, ("stdio",), bound=128 * MIB, far=4, setup={"tasks": True}),
+        Trial(subscriptions_size, raised=True, setup={"limits": {"subscriptions": 4000}}),
+        Trial(tasks, ("stdio",), far=3, setup={"tasks": True}, on_redis=5000),
+        Trial(tasks_size, ("stdio",), far=3, setup={"tasks": True}, on_redis=64 * MIB),
         Trial(token_checks, ("http",), far=4, setup={"auth": True}, share=0.75),
-        Trial(header_size, ("http",), far=10_000),
+        Trial(header_size, ("http",), far=10_000, raised=True),
         Trial(buffer_size, ("http",), far=5),
         Trial(connections, ("http",), far=4),
         timed(call_time, "stdio"),
@@ -347,6 +351,7 @@ TRIALS = {
 }
 SMOKE_BOUNDS = dict.fromkeys(["calls", "listeners", "sessions", "queued_calls", "token_checks"], 20)
 SMOKE_BOUNDS |= {"message_size": 65536, "connections": 200, "tasks": 20, "buffer_size": 4 * MIB}
+SMOKE_BOUNDS |= {"tasks_size": 8 * MIB}
 
 
 class Outcome(NamedTuple):
@@ -359,8 +364,9 @@ class Outcome(NamedTuple):
 async def attempt(name, interface, bound, amount):
     """On a new server."""
     setup = {"module": "trials.server", "define": ["echo", "measure", "page"]}
-    setup |= {"limits": {name: bound}, **TRIALS[name].setup}
-    async with asyncio.timeout(PATIENCE_SECONDS), connect(interface, setup) as client:
+    setup |= TRIALS[name].setup
+    setup["limits"] = setup.get("limits", {}) | {name: bound}
+    async with asyncio.timeout(PATIENCE_SECONDS), reach(interface, setup) as client:
         server, refusal = client.server, None
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
         if "auth" in setup:
@@ -391,6 +397,7 @@ async def growth(name, interface, bound, amount):
         if large > MOST_GROWTH * max(small, noise):
             raise Failure(f"Over {interface}, the cost grows from {tenth} to {whole}")
     return (
+        f"{amount // 10:,} → {amount:,}",
         f"{tenth[0] * 1000:.0f} → {whole[0] * 1000:.0f} ms",
         f"{tenth[1]:.0f} → {whole[1]:.0f} MiB",
     )
@@ -398,14 +405,19 @@ async def growth(name, interface, bound, amount):
 
 async def try_out(name, smoke):
     trial = TRIALS[name]
-    bound = (smoke and SMOKE_BOUNDS.get(name)) or trial.bound or getattr(Limits(), name)
-    for interface in trial.interfaces:
+    bounds = dict.fromkeys(trial.interfaces, trial.bound or getattr(Limits(), name))
+    bounds |= {"redis": trial.on_redis} if trial.on_redis else {}
+    for interface, usual in bounds.items():
+        bound = (smoke and SMOKE_BOUNDS.get(name)) or usual
         if isinstance(bound, float):  # A time needs a margin that a size or a count does not.
-            below, costs = bound * 0.7, ("", "")
+            below, costs = bound * 0.7, ("", "", "")
             await served(name, interface, bound, below)
         else:
             below = int(bound * trial.share) - 1
-            costs = await growth(name, interface, bound, below)
+            if trial.raised:
+                await served(name, interface, bound, below)
+            times = 10 if trial.raised else 1
+            costs = await growth(name, interface, bound * times, below * times)
         refusal, _, peak = await attempt(name, interface, bound, above := bound * trial.far)
         if not refusal:
             raise Failure(f"{above} was served over {interface}")

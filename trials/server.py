@@ -5,7 +5,6 @@ import gc
 import multiprocessing
 import os
 import resource
-import sys
 import threading
 import time
 
@@ -25,10 +24,14 @@ def verify(token):
     return None if token.startswith("bad") else User(token)
 
 
-async def slots() -> str:
+def slots_of(server):
     """What is taken of all shared limits, but for this call's own place."""
     quotas = [one for one in vars(server.dispatcher.quotas).values() if isinstance(one, Quota)]
-    return str(sum(quota.used for quota in quotas) - 1)
+    return sum(quota.used for quota in quotas) - 1
+
+
+async def slots() -> str:
+    return str(slots_of(server))
 
 
 async def processor_time() -> str:
@@ -60,11 +63,6 @@ async def wait_until(moment: float, text: str = ""):
 def pool() -> str:
     with multiprocessing.get_context("fork").Pool(2) as workers:
         return str(sum(workers.map(abs, range(-3, 0))))
-
-
-async def census() -> str:
-    gc.collect()
-    return f"{len(asyncio.all_tasks())} {sys.getallocatedblocks()}"
 
 
 async def wait(seconds: float) -> str:
@@ -124,22 +122,23 @@ async def fall_behind(count: int, ctx: Context) -> str:
 
 
 for tool in [
-    *(slots, processor_time, census, hang, hang_on_thread, release, wait, wait_until, pool),
+    *(slots, processor_time, hang, hang_on_thread, release, wait, wait_until, pool),
     *(mutter, crowd, fall_behind, blocks, async_blocks, carry, survey, interview),
 ]:
     server.tool(tool)
 if SETUP.get("tasks"):
     server.tool(hang, name="later", task=True)
 
-if "limits" in SETUP:
-    gc.callbacks.append(time_collection)
-# The memory cap counts all of a stack, which by default is 8 MiB that are never touched.
-threading.stack_size(128 * 1024)
-if descriptors := SETUP.get("descriptors"):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
-if SETUP.get("unread_stderr"):
-    os.dup2(os.pipe()[1], 2)
-if "port" in SETUP:
-    server.run("http", port=SETUP["port"], auth=BearerAuth(verify) if "auth" in SETUP else None)
-else:
-    server.run()
+if __name__ == "__main__":
+    if "limits" in SETUP:
+        gc.callbacks.append(time_collection)
+    # The memory cap counts all of a stack, which by default is 8 MiB that are never touched.
+    threading.stack_size(128 * 1024)
+    if descriptors := SETUP.get("descriptors"):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+    if SETUP.get("unread_stderr"):
+        os.dup2(os.pipe()[1], 2)
+    if "port" in SETUP:
+        server.run("http", port=SETUP["port"], auth=BearerAuth(verify) if "auth" in SETUP else None)
+    else:
+        server.run()

@@ -7,14 +7,15 @@ import time
 import aiohttp
 import uvloop
 
-from benchmarks.clients import connect, repeat
+from benchmarks.clients import repeat
 from benchmarks.processes import PATIENCE_SECONDS, Failure
 from benchmarks.report import Table, number
 
+from .clients import TASKS, declaring, reach
 from .traffic import MIXES, SETUP
 
-REQUESTS = {"http": 400_000, "stdio": 600_000}
-# Idle threads of the pool exit after five seconds.
+REQUESTS = {"http": 400_000, "stdio": 500_000, "redis": 100_000}
+# Idle threads of the pool exit after five seconds, and tasks expire as soon.
 SETTLE_SECONDS = 6.5
 # The allocator keeps some of what a burst took. A leak would show in the count of blocks too.
 GROWTH_ALLOWED = {
@@ -23,6 +24,8 @@ GROWTH_ALLOWED = {
     "threads": 0,
     "tasks": 0,
     "Python blocks": 2000,
+    "open scopes": 0,
+    "slots": 0,
 }
 NAMES = list(MIXES)
 OUTPUT = Table("Soak", "Through", "Requests", "Time", "MiB at start", *GROWTH_ALLOWED)
@@ -53,6 +56,8 @@ async def send_mix(client, mix, count, seed):
 
 async def census(client):
     await asyncio.sleep(SETTLE_SECONDS)
+    # The store forgets expired tasks when it is next asked for one.
+    await client.exchange(declaring(TASKS, client.message("tasks/get", {"taskId": "0" * 32})))
     server = client.server
     counts = server.memory(), server.count("fd"), server.count("task")
     return dict(
@@ -72,9 +77,8 @@ async def send_and_settle(client, interface, count, seed):
     return await census(client)
 
 
-async def soak(interface, smoke):
-    count = 300 if smoke else REQUESTS[interface]
-    async with connect(interface, SETUP) as client:
+async def soak(interface, count):
+    async with reach(interface, SETUP) as client:
         await client.initialize()
         cold = client.server.memory()
         # The warm-up makes the late imports, fills the caches, and grows the allocator's arenas.
@@ -93,4 +97,4 @@ async def soak(interface, smoke):
 
 
 def run(name, options):
-    uvloop.run(soak(name, options.smoke))
+    uvloop.run(soak(name, options.requests or (300 if options.smoke else REQUESTS[name])))

@@ -1,13 +1,16 @@
 """The soak's mix: good requests, which are checked, and the ways in which clients misbehave."""
 
 import asyncio
+import hashlib
 
-from benchmarks.clients import TOOL_CHANGES, expect, result_of
+from benchmarks.clients import TOOL_CHANGES, expect, next_message, result_of
 from benchmarks.workloads import ACCEPT, decode, rows
 from tests.support.messages import HANDSHAKE, MODERN, text_of
 
+from .clients import TASKS, declaring, old_sse
+
 SETUP = {
-    "module": "trials.server",
+    "module": "trials.shop",
     "define": [
         *("echo", "plain_echo", "table", "steps", "confirm", "sync_chunks", "async_chunks"),
         *("page", "review"),
@@ -166,9 +169,107 @@ async def handshake_question(client, dice):
     expect(await client.call("confirm", HANDSHAKE, text=str(dice.random())), "accept")
 
 
+async def scoped(client, dice):
+    """Through a mount, its middleware, and a sync or an async dependency."""
+    text, tool = str(dice.random()), dice.choice(["shop_note", "shop_plain_note"])
+    expect(await client.call(tool, dice.choice([MODERN, HANDSHAKE]), text=text), f"open {text}")
+
+
+def export(client, dice, count, fail=False, **options):
+    tool = dice.choice(["shop_export", "shop_async_export"])
+    return client.tool_call(tool, {"count": count, "fail": fail}, **options)
+
+
+async def streamed_rows(client, dice):
+    count = dice.randrange(200)
+    result = await client.result(export(client, dice, count))
+    expect(result["structuredContent"]["result"], rows(count)["rows"])
+
+
+async def failing_rows(client, dice):
+    [reply] = await client.exchange(export(client, dice, dice.choice([0, 1, 100]), fail=True))
+    expect(reply["result"]["isError"], True)
+
+
+async def leave_in_rows(client, dice):
+    async with client.post(export(client, dice, 10**9)) as response:
+        await response.content.readany()
+        response.close()
+
+
+async def cancel_rows(client, dice):
+    client.send(message := export(client, dice, 10**9))
+    await asyncio.sleep(dice.random() / 200)
+    client.cancel(message["id"])
+
+
+async def start_task(client, tool, **arguments):
+    return (await client.result(declaring(TASKS, client.tool_call(tool, arguments))))["taskId"]
+
+
+async def about_task(client, verb, task_id, **params):
+    message = client.message(f"tasks/{verb}", {"taskId": task_id, **params})
+    return await client.result(declaring(TASKS, message))
+
+
+async def follow_task(client, task_id, status):
+    while (state := await about_task(client, "get", task_id))["status"] == "working":
+        await asyncio.sleep(0.01)
+    expect(state["status"], status)
+    return state
+
+
+async def task(client, dice):
+    count = dice.choice([0, 3, 30, 3000])  # The last is stored in chunks.
+    task_id = await start_task(client, "shop_export_later", count=count)
+    result = (await follow_task(client, task_id, "completed"))["result"]
+    expect(result["structuredContent"]["result"], rows(count)["rows"])
+
+
+async def task_with_question(client, dice):
+    task_id = await start_task(client, "confirm_later", text=str(dice.random()))
+    await follow_task(client, task_id, "input_required")
+    await about_task(client, "update", task_id, inputResponses={"confirm": ACCEPT})
+    expect(text_of((await follow_task(client, task_id, "completed"))["result"]), "accept")
+
+
+async def cancel_task(client, dice):
+    task_id = await start_task(client, "wait_later", seconds=3600)
+    await asyncio.sleep(dice.choice([0, 0.01]))
+    await about_task(client, "cancel", task_id)
+    await follow_task(client, task_id, "cancelled")
+
+
+async def skill(client, dice):
+    [entry] = (await client.result(client.message("skills/list")))["skills"]
+    file = dice.choice(entry["resources"])
+    result = await client.result(client.message("resources/read", {"uri": file["uri"]}))
+    data = result["contents"][0]["text"].encode()
+    expect(f"sha256:{hashlib.sha256(data).hexdigest()}", file["digest"])
+
+
+async def old_transport(client, dice):
+    text, count = str(dice.random()), dice.randrange(50)
+    async with old_sse(client) as (send, stream):
+        await send(client.tool_call("echo", {"text": text}, version=HANDSHAKE))
+        expect(text_of(result_of(await next_message(stream))), text)
+        await send(export(client, dice, count, version=HANDSHAKE))
+        found = result_of(await next_message(stream))["structuredContent"]["result"]
+        expect(found, rows(count)["rows"])
+        if dice.random() < 0.5:  # To leave must cancel it.
+            await send(client.tool_call("wait", {"seconds": 3600}, version=HANDSHAKE))
+
+
 # How often each is picked, in about 10,000.
 COMMON = {
-    echo: 7000,
+    echo: 5600,
+    scoped: 800,
+    streamed_rows: 200,
+    failing_rows: 30,
+    task: 60,
+    task_with_question: 30,
+    cancel_task: 10,
+    skill: 100,
     typed: 600,
     read: 500,
     prompt: 500,
@@ -188,13 +289,17 @@ MIXES = {
         leave_in_reply: 10,
         leave_listening: 40,
         cancel_by_post: 40,
+        leave_in_rows: 5,
+        old_transport: 80,
     },
     "stdio": COMMON
     | {
         slow_stdio_reader: 3,
         cancel_call: 100,
         cancel_stream: 5,
+        cancel_rows: 5,
         cancel_listening: 50,
         handshake_question: 50,
     },
 }
+MIXES["redis"] = MIXES["http"]
