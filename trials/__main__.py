@@ -44,7 +44,7 @@ def main():
         try:
             trials.run(name, options)
         except (Failure, OSError) as failure:
-            failures.append(f"{name}: {failure!r}")
+            failures.append(f"{name}: {str(failure) or repr(failure)}")
     print_conditions()
     if failures:
         sys.exit("\n".join(["Failed:", *failures]))

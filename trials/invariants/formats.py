@@ -1,43 +1,26 @@
-"""What must hold of our parsers for any input. As a program, it fuzzes the target that it names."""
+"""Framing, negotiation, URI templates and session ids."""
 
-import asyncio
 import base64
 import contextlib
-import itertools
 import json
 import ntpath
 import posixpath
 import re
-import sys
 from urllib.parse import quote
 
-import atheris
+from simple_mcp import Blob, MCPError, Text
+from simple_mcp.codecs import JsonCodec, NdjsonCodec, SseCodec
+from simple_mcp.features.templates import Template
+from simple_mcp.protocol import sessions
+from simple_mcp.transports.negotiation import Negotiation, parse_accept
+from simple_mcp.wire.revisions import HANDSHAKE_REVISIONS
 
-with atheris.instrument_imports(include=["simple_mcp"]):
-    from simple_mcp import Blob, MCPError, Text
-    from simple_mcp.codecs import JsonCodec, NdjsonCodec, SseCodec
-    from simple_mcp.features.templates import Template
-    from simple_mcp.protocol import sessions
-    from simple_mcp.transports.negotiation import Negotiation, parse_accept
-    from simple_mcp.wire.revisions import HANDSHAKE_REVISIONS
+from .inputs import LOOP, rest_of, split
 
 CODECS = [JsonCodec(), NdjsonCodec(), SseCodec()]
 NEGOTIATION = Negotiation([])
 TEMPLATES = ["x://{a}", "x://{a}-{b}-{c}", "x://{+a}", "x://{a}/{+b}/{c}.txt", "x://d/{a}{?q,r}"]
 ROOMY = 4096
-LOOP = asyncio.new_event_loop()
-
-
-def rest_of(source):
-    return source.ConsumeBytes(source.remaining_bytes())
-
-
-def split(source):
-    """The rest of the input, cut at a few places."""
-    cuts = [source.ConsumeIntInRange(0, 255) for _ in range(6)]
-    data = rest_of(source)
-    places = [0, *sorted(cut * len(data) // 255 for cut in cuts), len(data)]
-    return [data[start:end] for start, end in itertools.pairwise(places)]
 
 
 def read(codec, pieces, limit=ROOMY):
@@ -188,17 +171,3 @@ def session_ids(source):
         assert found.session.id == edited
         assert edited.split(".")[3:] == session_id.split(".")[3:]
         assert not found.revision.modern
-
-
-TARGETS = {
-    "decoders": decoders,
-    "encoders": encoders,
-    "accept": accept,
-    "templates": templates,
-    "sessions": session_ids,
-}
-
-if __name__ == "__main__":
-    target = TARGETS[sys.argv.pop(1)]
-    atheris.Setup(sys.argv, lambda data: target(atheris.FuzzedDataProvider(data)))
-    atheris.Fuzz()
