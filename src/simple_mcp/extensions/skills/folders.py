@@ -18,6 +18,7 @@ FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*(\r?\n.*?)^---[ \t]*\r?$", re.M | re
 SKILL_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 # What every host must accept of one skill.
 MOST_FILES, MOST_BYTES = 512, 16 * 1024 * 1024
+FRONT_MATTER_SIZE = 1024 * 1024
 # A file system's clock is coarse, so a file this new may change again and keep its times.
 SETTLING_SECONDS = 2
 
@@ -149,7 +150,6 @@ def _file(entry: os.DirEntry[str]) -> File:
 def _frontmatter(file: File) -> dict[str, Any]:
     from ruamel.yaml import YAML
     from ruamel.yaml.constructor import SafeConstructor
-    from ruamel.yaml.error import YAMLError
 
     class Verbatim(SafeConstructor):
         """Hosts compare it with their own reading, and JSON has no dates."""
@@ -160,11 +160,21 @@ def _frontmatter(file: File) -> dict[str, Any]:
     try:
         with open_file(file.path) as opened:
             found = FRONT_MATTER.match(opened.read().decode())
-        fields = json.loads(json.dumps(found and yaml.load(found[1]), allow_nan=False))
-    except (YAMLError, ValueError, TypeError) as error:
+        fields = _as_json(found and yaml.load(found[1]))
+    except Exception as error:  # For a value that doesn't fit its tag, ruamel raises all kinds.
         raise ValueError(f"the front matter of {file.path} can't be read: {error}") from None
     description = fields.get("description") if isinstance(fields, dict) else None
     if not (isinstance(description, str) and 0 < len(description.strip()) <= 1024):
         rule = "front matter between --- lines, with a description of 1 to 1024 characters"
         raise ValueError(f"{file.path} must start with {rule}")
     return fields  # type: ignore[no-any-return]
+
+
+def _as_json(value: object) -> Any:
+    """A piece at a time, since a few lines of aliases can stand for gigabytes."""
+    encoded = bytearray()
+    for piece in json.JSONEncoder(allow_nan=False).iterencode(value):
+        encoded += piece.encode()
+        if len(encoded) > FRONT_MATTER_SIZE:
+            raise ValueError("as JSON it is over 1 MiB")
+    return json.loads(encoded)
