@@ -184,6 +184,9 @@ async def test_a_plain_server_under_another_scheme_is_explained(redis, kind, cap
         ("http://:secret@127.0.0.1", r"starts with one of redis://.*redis\+sentinel://"),
         ("redis://:secret/x@127.0.0.1", "percent-encoded password"),
         ("redis+cluster://:secret/x@127.0.0.1", "percent-encoded password"),
+        ("redis://:#secret@127.0.0.1", "percent-encoded password"),
+        ("redis://:1/secret@127.0.0.1", "percent-encoded password"),
+        ("redis+cluster://127.0.0.1:1?secret=x@127.0.0.1", "percent-encoded password"),
         ("redis+cluster://:secret@127.0.0.1,", "valid hosts"),
         ("redis+cluster://:secret@127.0.0.1/3", "only database 0"),
         ("redis+cluster://:secret@127.0.0.1?colour=red", "colour"),
@@ -194,6 +197,12 @@ def test_a_bad_url_is_refused_at_start_up(url, cause):
     with pytest.raises((ValueError, TypeError), match=cause) as refusal:
         RedisBus(url)
     assert "secret" not in str(refusal.value)
+
+
+async def test_an_option_may_hold_an_at_sign(redis, admin):
+    admin.execute_command("ACL", "SETUSER", "a@b", "on", ">c@d", "~*", "&*", "+@all")
+    await RedisBus(f"{redis.url}?username=a@b&password=c@d&client_name=e@f").publish("a", {})
+    assert ("a@b", "e@f") in [(one["user"], one["name"]) for one in admin.client_list()]
 
 
 @pytest.fixture

@@ -17,6 +17,9 @@ SEVERAL_HOSTS = re.compile(
     r"(?P<scheme>rediss?)\+(?P<topology>sentinel|cluster)://(?P<user>[^/?]*@)?(?P<hosts>[^/?]+)"
     r"(?P<service>/[^/?@]*)?(?P<rest>[^@?]*(\?.*)?)"
 )
+# An `@` past the host shows that a `/`, `?` or `#` has cut the password short, and moved the host.
+CUT_LOGIN = re.compile(r"redis[^:]*://[^/?#]*[/?#].*@", re.S)
+TEXT_OPTION = re.compile(r"(?<=[?&])(\w*password|username|\w+_(user)?name|ssl_\w+)=[^&#]*")
 PORTS = {"sentinel": 26379, "cluster": 6379}
 CONNECTIONS = 50
 # How long a silent host is given, so that the next can answer within a command's deadline.
@@ -33,6 +36,8 @@ class Address:
         self.topology = parts["topology"] if parts else None
         self.options: dict[str, Any] = {"max_connections": CONNECTIONS}
         try:
+            if CUT_LOGIN.match(TEXT_OPTION.sub("", url)):
+                raise ValueError
             if parts:
                 self.options |= parse_url(parts.expand(r"\g<scheme>://\g<user>\g<rest>"))
                 self.options["ssl"] = bool(self.options.pop("connection_class", None))
