@@ -107,10 +107,12 @@ async def test_a_node_that_stalls_loses_only_the_listener_whose_message_expired(
     assert await stalling == [{"n": 1}, {"n": 2}]
 
 
-async def test_a_malformed_message_ends_only_its_own_listeners(redis, admin):
+@pytest.mark.parametrize("channel", ["a", "!1/tickets/a"])
+@pytest.mark.parametrize("junk", [b"\xff", b"x", b"9" * 400], ids=["binary", "text", "huge"])
+async def test_a_malformed_message_ends_only_its_own_listeners(redis, admin, channel, junk):
     bus = RedisBus(redis.url)
     async with bus.subscribe(Mailbox(9), "a") as one, bus.subscribe(Mailbox(9), "b") as two:
-        admin.publish(bus.prefix + "a", b"\xff")
+        admin.publish(bus.prefix + channel, junk)
         with pytest.raises(BusError):
             await rest_of(one)
         await bus.publish("b", {"n": 1})

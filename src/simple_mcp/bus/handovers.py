@@ -93,7 +93,8 @@ class Handovers:
     async def fetch(self, channel: str, ticket: str, hear: Callable[[str, bytes], None]) -> None:
         """Have the ticket's message heard, or no bytes if it is lost. Then free its publisher."""
         keys = _keys(channel, ticket)
-        connections, extra = self._route(int(ticket.partition("-")[0]))
+        size = ticket.partition("-")[0][:12]
+        connections, extra = self._route(int(size) if size.isdecimal() else 0)
         key, message = connections.prefix + keys[1], None
         with suppress(BusError):
             message = await connections.run(

@@ -123,7 +123,7 @@ class Subscriber:
             elif event["type"] == "message":
                 name = event["channel"].decode().removeprefix(self._connections.prefix)
                 if name.startswith(TICKETS):
-                    channel, ticket = name.removeprefix(TICKETS), event["data"].decode()
+                    channel, ticket = name.removeprefix(TICKETS), event["data"].decode("latin-1")
                     tasks.create_task(self._handovers.fetch(channel, ticket, self._hear))
                 else:
                     self._hear(name, event["data"])
