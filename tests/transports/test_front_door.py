@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gzip
 import json
+import signal
 import subprocess
 import sys
 
@@ -310,6 +311,18 @@ async def test_a_request_that_has_come_does_not_give_way_to_the_crowd_behind_it(
             await asyncio.sleep(0.1)
             async with crowd(server.url, [b"", echo(server), *[b""] * 30]) as lines:
                 assert await text_on(lines[1][0]) == "hi"
+
+
+@posix_only
+async def test_one_subjects_burst_does_not_turn_away_the_caller_behind_it():
+    with bounded(auth=True, connections=64) as server:
+        blocking = post(server.url, call("block_the_loop", {"seconds": 0.01}), GOOD)
+        burst = [post(server.url, call("hang"), bearer("greedy"))] * 80
+        async with dial(server.url, blocking * 100):  # Each turn of the loop is long.
+            server.process.send_signal(signal.SIGSTOP)
+            async with crowd(server.url, [*burst, post(server.url, call("echo"), GOOD)]) as lines:
+                server.process.send_signal(signal.SIGCONT)
+                assert await text_on(lines[-1][0]) == "hi"
 
 
 @posix_only

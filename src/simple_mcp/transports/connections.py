@@ -56,7 +56,7 @@ class Connections:
         """uvloop accepts one in each turn, so while turns are long its backlog would only grow."""
         if time.perf_counter() - since < LONG_TURN_SECONDS or listener.getblocking():
             return
-        room = self._bound + min(SPARE_DESCRIPTORS, self._bound) // 2 - len(self._weights)
+        room = self._bound - len(self._weights)
         with suppress(OSError):
             while len(self._accepting) < room:
                 task = spawn(self.loop.connect_accepted_socket(protocol, listener.accept()[0]))
