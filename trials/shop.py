@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +66,8 @@ async def async_export(
 
 
 async def census() -> str:
+    # Skills use asyncio's own pool, whose few threads stay: so each count finds all of them.
+    await asyncio.gather(*(asyncio.to_thread(time.sleep, 0.05) for _ in range(32)))
     gc.collect()
     counts = len(asyncio.all_tasks()), sys.getallocatedblocks(), len(open_scopes), slots_of(server)
     return " ".join(map(str, counts))

@@ -58,13 +58,9 @@ async def census(client):
     await asyncio.sleep(SETTLE_SECONDS)
     # The store forgets expired tasks when it is next asked for one.
     await client.exchange(declaring(TASKS, client.message("tasks/get", {"taskId": "0" * 32})))
-    server = client.server
-    counts = server.memory(), server.count("fd"), server.count("task")
-    return dict(
-        zip(
-            GROWTH_ALLOWED, (*counts, *map(int, (await client.call("census")).split())), strict=True
-        )
-    )
+    server, inside = client.server, map(int, (await client.call("census")).split())
+    counts = server.memory(), server.count("fd"), server.count("task"), *inside
+    return dict(zip(GROWTH_ALLOWED, counts, strict=True))
 
 
 async def send_and_settle(client, interface, count, seed):

@@ -19,7 +19,7 @@ from simple_mcp.testing import Client
 IMPORTS = """
 from starlette.applications import Starlette
 from starlette.routing import Route
-from simple_mcp import BearerAuth, HttpTransport, SimpleMCP, ToolError, User
+from simple_mcp import BearerAuth, HttpTransport, SimpleMCP, ToolError, ToolResult, User
 """
 TOOLS = """
 @server.tool
@@ -32,6 +32,10 @@ async def export(ctx: Context, ending: str = "ok", pause: float = 0):
     if ending == "failed":
         raise ToolError("The disk broke")
     yield "z"
+
+@server.tool
+def decline():
+    return ToolResult("No", is_error=True)
 
 server.run("http", port=0, auth=BearerAuth(User), fallback=routes)
 """
@@ -97,13 +101,14 @@ async def test_metrics_count_a_streams_duration_and_outcome(urls):
         assert (await peer.call("export", {"pause": 0.1, "ending": "failed"}))["isError"]
         assert "inputRequests" in await peer.call("export", {"ending": "asked"})
         assert "error" in await peer.request("tools/call", {"name": "made up"})
+        assert (await peer.call("decline"))["isError"]
         async with peer.stream(call("export", {"pause": 60})):
             pass
         await eventually(has_seen_the_client_leave)
         added = await samples() - before
     outcomes = [("export", outcome) for outcome in ("ok", "failed", "asked", "cancelled")]
     counts = {tuple(labels): value for (kind, *labels), value in added.items() if kind == "count"}
-    assert counts == dict.fromkeys([*outcomes, ("other", "failed")], 1)
+    assert counts == dict.fromkeys(outcomes, 1) | {("other", "failed"): 2}
     # Each paused after its first bytes had left.
     assert min(added["sum", "export", "ok"], added["sum", "export", "failed"]) > 0.09
 
