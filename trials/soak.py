@@ -10,6 +10,7 @@ import uvloop
 from benchmarks.clients import repeat
 from benchmarks.processes import PATIENCE_SECONDS, Failure
 from benchmarks.report import Table, number
+from simple_mcp.bus.addresses import CONNECTIONS
 
 from .clients import TASKS, declaring, reach
 from .traffic import MIXES, SETUP
@@ -85,7 +86,9 @@ async def soak(interface, count):
         log = client.server.log().splitlines()
     changes = [f"{number(before[name])} → {number(after[name])}" for name in GROWTH_ALLOWED]
     OUTPUT.row(interface, f"{count:,}", f"{elapsed:.0f} s", number(cold), *changes)
-    grown = [name for name, room in GROWTH_ALLOWED.items() if after[name] > before[name] + room]
+    # The pool of connections to Redis grows with the largest burst, and never shrinks.
+    allowed = GROWTH_ALLOWED | ({"descriptors": CONNECTIONS} if interface == "redis" else {})
+    grown = [name for name, room in allowed.items() if after[name] > before[name] + room]
     if grown:
         raise Failure(f"These grew: {', '.join(grown)}")
     if surprises := {line for line in log if line and not line.startswith(EXPECTED_IN_LOG)}:

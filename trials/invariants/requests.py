@@ -10,8 +10,10 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from simple_mcp import AuthError, HttpTransport, Limits
+from simple_mcp.protocol import sessions
 from simple_mcp.transports.claims import check_claims
 from simple_mcp.transports.front_door import FrontDoor
+from simple_mcp.wire.revisions import HANDSHAKE_REVISIONS
 from tests.support.messages import HANDSHAKE, PREFIX, call, headers_for, initialize, request
 from tests.support.sockets import chunk
 
@@ -103,6 +105,8 @@ def front_door(source):
     assert whole[: len(cut)] == cut[: len(whole)] and cut[: len(sent)] == sent[: len(cut)]
 
 
+REVISION = HANDSHAKE_REVISIONS[HANDSHAKE]
+SESSION = sessions.new_id(REVISION, sessions.flags_of(REVISION, {}), None)
 DECLARED = {"capabilities": {"elicitation": {"form": {}}, "extensions": {TASKS: {}}}}
 ANSWERS = {"confirm": {"action": "accept", "content": {}}}
 MESSAGES = [
@@ -164,8 +168,8 @@ async def is_served(message, fields, method="POST", query=b""):
 
 
 def fields_for(message):
-    mirrored = headers_for(message).items()
-    return [(name.lower().encode(), value.encode()) for name, value in mirrored]
+    fields = headers_for(message) | {"Mcp-Session-Id": SESSION}
+    return [(name.lower().encode(), value.encode()) for name, value in fields.items()]
 
 
 def messages(source):
