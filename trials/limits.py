@@ -321,7 +321,7 @@ TRIALS = {
         Trial(result_size, bound=4 * MIB),
         Trial(calls_per_connection, ("stdio",), far=10),
         Trial(calls, ("http",), far=4),
-        Trial(questions, ("stdio",), far=10, raised=True),
+        Trial(questions, ("stdio",), far=10, raised=True, setup={"limits": {"backlog": 8192}}),
         Trial(rounds, ("stdio",)),
         Trial(listeners, ("stdio",), far=10),
         Trial(subscriptions, raised=True, setup={"limits": {"subscriptions_size": MIB}}),

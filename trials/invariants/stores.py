@@ -40,7 +40,7 @@ def task_records(source):
                 record.fail(MCPError(1, source.ConsumeUnicode(8), data))
         stored = msgspec.json.encode(record)
         assert msgspec.json.encode(Record.decode(stored)) == stored
-        assert Record.decode(stored).outline["status"] == record.status
+        assert Record.decode(stored).summary["status"] == record.status
     user = User("a", [some_text(source)], data)
     deferred = Deferred("tools/call", data, user, MODERN, data, data, data, data)
     assert Deferred.decode(deferred.encode()) == deferred
