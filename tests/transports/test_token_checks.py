@@ -109,6 +109,22 @@ async def test_a_refusal_names_its_limit_and_is_no_challenge(impatient):
     assert (await first).status_code == 200
 
 
+@pytest.mark.parametrize("is_known", [True, False])
+async def test_a_burst_of_good_tokens_waits_for_as_long_as_they_pass(is_known, monkeypatch):
+    """Time passes only in turns of the loop here, of which each wait is a few."""
+    monkeypatch.setattr(f"{CHECKS}.WAIT_SECONDS", 0)
+
+    async def verify(token):
+        await asyncio.sleep(0)
+        return User(token)
+
+    app = guarded(BearerAuth(verify), Limits(token_checks=8))
+    if is_known:
+        await knock(app, bearer("one"))
+    burst = await asyncio.gather(*(knock(app, bearer("one")) for _ in range(40)))
+    assert {response.status_code for response in burst} == {200}
+
+
 async def test_a_first_token_goes_ahead_of_a_burst_that_waits(patient):
     gate = Gate(token_checks=4)
     flood = await gate.send(bad(50))

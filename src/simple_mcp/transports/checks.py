@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from ..wire.errors import AuthError
 from ..wire.quotas import Quota
@@ -12,6 +13,14 @@ from ..wire.users import User
 STRANGERS = "(strangers)"
 KNOWN_TOKENS = 16_384
 WAIT_SECONDS = 0.5
+# It waits up to this many times, while tokens pass so fast that its line would be gone by then.
+WAITS = 20
+
+
+class Line(dict[asyncio.Event, None]):
+    """The checks that wait for one subject's places, as an ordered set."""
+
+    passed = 0
 
 
 class TokenChecks:
@@ -20,8 +29,7 @@ class TokenChecks:
     def __init__(self, quota: Quota) -> None:
         self._quota = quota
         self._subjects: OrderedDict[int, str] = OrderedDict()
-        # For each subject, an ordered set.
-        self._waiting: dict[str, dict[asyncio.Event, None]] = {}
+        self._waiting: dict[str, Line] = {}
 
     async def run(self, check: Callable[[str], Awaitable[User]], token: str) -> User:
         digest = hash(token)  # Strong enough, since it only decides whose share is used.
@@ -35,6 +43,8 @@ class TokenChecks:
             raise
         finally:
             self._give_back(subject)
+        if line := self._waiting.get(subject):
+            line.passed += 1
         self._subjects[digest] = user.subject
         self._subjects.move_to_end(digest)
         if len(self._subjects) > KNOWN_TOKENS:
@@ -42,12 +52,16 @@ class TokenChecks:
         return user
 
     async def _wait_for_place(self, subject: str) -> bool:
-        admitted = asyncio.Event()
-        self._waiting.setdefault(subject, {})[admitted] = None
+        admitted, line = asyncio.Event(), self._waiting.setdefault(subject, Line())
+        line[admitted], passed = None, line.passed
         try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                return await admitted.wait()
-        except TimeoutError:
+            for waits in range(1, WAITS + 1):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(WAIT_SECONDS):
+                        return await admitted.wait()
+                await asyncio.sleep(0)  # After a long turn, the checks that have ended come first.
+                if (line.passed - passed) * WAITS < len(line) * waits:
+                    break
             return admitted.is_set()
         except asyncio.CancelledError:
             if admitted.is_set():
