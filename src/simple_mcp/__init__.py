@@ -1,4 +1,4 @@
-"""A tiny, streaming-first, stateless Model Context Protocol server library."""
+"""A streaming-first, stateless Model Context Protocol server library."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -16,7 +16,7 @@ from ..schemas.rules import Rule, unknown_field
 from ..schemas.validation import compile_schema
 from ..schemas.writing import UNTYPED, Writer, writer_for
 from ..wire.messages import JSON, field, present
-from . import mirrors
+from . import mirrored_headers
 from .calls import HANDLING, Call
 from .catalog import Catalog
 from .content import WHOLE_SIZE, ToolResult, blocks_of, is_block, is_content, is_content_type
@@ -189,7 +189,9 @@ class Tools(Catalog[Tool]):
             name = field(call.params, "name", str)
         tool = self.open_to_all.get(name) or await self.find(call, name)
         if tool.mirrored and call.peer.revision.modern and call.link.headers:
-            mirrors.check_arguments(call.link, tool, field(call.params, "arguments", dict, {}))
+            mirrored_headers.check_arguments(
+                call.link, tool, field(call.params, "arguments", dict, {})
+            )
         return await tool.serve(call, tool.call)
 
 

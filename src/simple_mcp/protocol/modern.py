@@ -1,6 +1,6 @@
 """The edge of the modern era, where each request describes its own peer."""
 
-from ..features import mirrors
+from ..features import mirrored_headers
 from ..features.calls import Call, Peer
 from ..wire.errors import INVALID_PARAMS, MCPError
 from ..wire.messages import JSON, META_PREFIX, field, log_level
@@ -39,7 +39,7 @@ class ModernEdge:
         # Some clients send a handshake version with a modern body.
         excused = stated in HANDSHAKE_HEADERS if stated is not None else not link.must_mirror
         if not excused and stated != version.encode():
-            raise mirrors.mismatch("MCP-Protocol-Version", link.headers)
+            raise mirrored_headers.mismatch("MCP-Protocol-Version", link.headers)
         if (revision := MODERN_REVISIONS.get(version)) is None:
             raise unsupported(version)
         call.peer = Peer(revision, capabilities, None, meta.get(CLIENT_INFO))
@@ -67,9 +67,9 @@ def _check_mirrors(call: Call) -> None:
     link = call.link
     header = link.headers.get(b"mcp-method")
     if header != call.method.encode() and (header is not None or link.must_mirror):
-        raise mirrors.mismatch("Mcp-Method", link.headers)
+        raise mirrored_headers.mismatch("Mcp-Method", link.headers)
     if call.route and call.route.named_by:
         stated = link.headers.get(b"mcp-name", b"").decode("latin-1")
         name = call.params.get(call.route.named_by)
         if not (stated and stated == name and stated.isascii() and "=?" not in stated):
-            mirrors.check(link, "Mcp-Name", name)
+            mirrored_headers.check(link, "Mcp-Name", name)

@@ -45,7 +45,8 @@ class Limits:
     arrival_time: float = 15
     # Longer than balancers keep an idle connection, or one could lose a POST to us.
     idle_time: float = 650
-    shutdown_notice: float = 10
+    # Well within the ten seconds after which `docker stop` kills.
+    shutdown_notice: float = 5
 
     def __post_init__(self) -> None:
         for name, bound in vars(self).items():
