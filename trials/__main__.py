@@ -28,6 +28,7 @@ def main():
     add("command", choices=COMMANDS)
     add("--only", nargs="+", metavar="NAME", default=["*"], help="trials, by name or pattern")
     add("--seconds", type=float, help="the length of a hostile load, or of each fuzzer's run")
+    add("--requests", type=int, help="the length of each soak")
     add("--smoke", action="store_true", help="only prove that each trial works")
     options = parser.parse_args()
 
@@ -43,7 +44,7 @@ def main():
         try:
             trials.run(name, options)
         except (Failure, OSError) as failure:
-            failures.append(f"{name}: {failure!r}")
+            failures.append(f"{name}: {str(failure) or repr(failure)}")
     print_conditions()
     if failures:
         sys.exit("\n".join(["Failed:", *failures]))

@@ -7,14 +7,16 @@ import time
 import aiohttp
 import uvloop
 
-from benchmarks.clients import connect, repeat
+from benchmarks.clients import repeat
 from benchmarks.processes import PATIENCE_SECONDS, Failure
 from benchmarks.report import Table, number
+from simple_mcp.bus.addresses import CONNECTIONS
 
+from .clients import TASKS, declaring, reach
 from .traffic import MIXES, SETUP
 
-REQUESTS = {"http": 400_000, "stdio": 600_000}
-# Idle threads of the pool exit after five seconds.
+REQUESTS = {"http": 400_000, "stdio": 500_000, "redis": 100_000}
+# Idle threads of the pool exit after five seconds, and tasks expire as soon.
 SETTLE_SECONDS = 6.5
 # The allocator keeps some of what a burst took. A leak would show in the count of blocks too.
 GROWTH_ALLOWED = {
@@ -23,6 +25,8 @@ GROWTH_ALLOWED = {
     "threads": 0,
     "tasks": 0,
     "Python blocks": 2000,
+    "open scopes": 0,
+    "slots": 0,
 }
 NAMES = list(MIXES)
 OUTPUT = Table("Soak", "Through", "Requests", "Time", "MiB at start", *GROWTH_ALLOWED)
@@ -53,13 +57,11 @@ async def send_mix(client, mix, count, seed):
 
 async def census(client):
     await asyncio.sleep(SETTLE_SECONDS)
-    server = client.server
-    counts = server.memory(), server.count("fd"), server.count("task")
-    return dict(
-        zip(
-            GROWTH_ALLOWED, (*counts, *map(int, (await client.call("census")).split())), strict=True
-        )
-    )
+    # The store forgets expired tasks when it is next asked for one.
+    await client.exchange(declaring(TASKS, client.message("tasks/get", {"taskId": "0" * 32})))
+    server, inside = client.server, map(int, (await client.call("census")).split())
+    counts = server.memory(), server.count("fd"), server.count("task"), *inside
+    return dict(zip(GROWTH_ALLOWED, counts, strict=True))
 
 
 async def send_and_settle(client, interface, count, seed):
@@ -72,9 +74,8 @@ async def send_and_settle(client, interface, count, seed):
     return await census(client)
 
 
-async def soak(interface, smoke):
-    count = 300 if smoke else REQUESTS[interface]
-    async with connect(interface, SETUP) as client:
+async def soak(interface, count):
+    async with reach(interface, SETUP) as client:
         await client.initialize()
         cold = client.server.memory()
         # The warm-up makes the late imports, fills the caches, and grows the allocator's arenas.
@@ -85,7 +86,9 @@ async def soak(interface, smoke):
         log = client.server.log().splitlines()
     changes = [f"{number(before[name])} → {number(after[name])}" for name in GROWTH_ALLOWED]
     OUTPUT.row(interface, f"{count:,}", f"{elapsed:.0f} s", number(cold), *changes)
-    grown = [name for name, room in GROWTH_ALLOWED.items() if after[name] > before[name] + room]
+    # The pool of connections to Redis grows with the largest burst, and never shrinks.
+    allowed = GROWTH_ALLOWED | ({"descriptors": CONNECTIONS} if interface == "redis" else {})
+    grown = [name for name, room in allowed.items() if after[name] > before[name] + room]
     if grown:
         raise Failure(f"These grew: {', '.join(grown)}")
     if surprises := {line for line in log if line and not line.startswith(EXPECTED_IN_LOG)}:
@@ -93,4 +96,4 @@ async def soak(interface, smoke):
 
 
 def run(name, options):
-    uvloop.run(soak(name, options.smoke))
+    uvloop.run(soak(name, options.requests or (300 if options.smoke else REQUESTS[name])))
