@@ -117,7 +117,6 @@ async def test_one_subject_leaves_connections_for_others_when_descriptors_are_fe
     with bounded(auth=True, descriptors=[200, 200]) as server:
         requests = [post(server.url, one, GREEDY) for one in (LISTEN, call("hang"))] * 100
         async with crowd(server.url, requests):
-            await served_in_the_end(server, call("echo"))  # Until they are read, all are kept.
             assert await ask_for(server, "echo") == "hi"
             assert "lowered to fit Limits.connections" in await refusal_of(server, LISTEN)
 

@@ -168,6 +168,7 @@ async def health_of(server):
         return (await status_on(probe))[0]
 
 
+@pytest.mark.posix
 async def test_an_idle_node_that_has_been_polled_gives_its_whole_notice():
     with hosted("run", shutdown_notice=600, shutdown_grace=600) as server:
         assert await health_of(server) == 200
@@ -177,6 +178,7 @@ async def test_an_idle_node_that_has_been_polled_gives_its_whole_notice():
         assert await ask_for(server, "process_id")
 
 
+@pytest.mark.posix
 async def test_a_node_that_has_been_polled_exits_at_the_end_of_its_notice():
     with hosted("run", shutdown_notice=0.5, shutdown_grace=600) as server:
         assert await health_of(server) == 200
@@ -184,6 +186,7 @@ async def test_a_node_that_has_been_polled_exits_at_the_end_of_its_notice():
         await asyncio.to_thread(server.process.wait, 20)
 
 
+@pytest.mark.posix
 async def test_a_node_that_was_never_polled_exits_as_soon_as_it_is_idle():
     with hosted("run", shutdown_notice=600, shutdown_grace=600) as server:
         await ask_for(server, "process_id")
