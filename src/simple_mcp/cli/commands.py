@@ -18,7 +18,7 @@ from ..bus.addresses import SCHEMES
 from ..bus.hub import BUS_VARIABLE, WORKER_VARIABLE
 from ..server import SimpleMCP
 from ..testing import Client
-from ..transports import running, serving
+from ..transports import running
 from ..transports.pipes import claim_descriptors
 from ..wire import threads
 from ..wire.errors import MCPError, ToolError
@@ -111,6 +111,8 @@ def run(
         raise click.UsageError("--reload runs one worker")
     if not http:
         return _load(target).run()
+    from ..transports import serving
+
     if workers > 1:
         os.environ[WORKER_VARIABLE] = os.urandom(32).hex()
     host, port = host or "127.0.0.1", 8000 if port is None else port

@@ -22,7 +22,7 @@ STREAMING_HEADERS = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-b
 # Some hosts raise if an app sends no response at all, even to a client that has left.
 CLIENT_CLOSED = 499
 # A server takes this much without waiting for the reader, so those writes need no deadline.
-BUFFERED_SIZE = 16 * 1024
+BUFFERED_SIZE = 60 * 1024
 # A server buffers whatever one `send` gives it. This is a chunk in base64, and a little more.
 SEND_SIZE = CHUNK_SIZE * 4 // 3 + BUFFERED_SIZE
 WATCH_AFTER_SECONDS = 0.05

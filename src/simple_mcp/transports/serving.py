@@ -9,23 +9,24 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import uvicorn
+
 from ..wire.limits import Limits
 from ..wire.logs import never_block_on_logs
 from ..wire.scopes import CLEANUP_SECONDS
 from .connections import most_connections
+from .front_door import FrontDoor, check_internals
 from .http import HttpTransport
 from .processes import become_worker, keep_from_children, sockets_on
 from .running import new_loop, tune_memory
 
 # The kernel takes no more than this ahead, so that a slow reader's progress shows soon.
-UNSENT_SIZE = 128 * 1024
+UNSENT_SIZE = 512 * 1024
 # By number on Linux, since a Python that was built for an old libc, as conda's is, lacks the name.
 UNSENT_OPTION = 25 if sys.platform == "linux" else getattr(socket, "TCP_NOTSENT_LOWAT", None)
 
 
 async def serve_http(app: HttpTransport, host: str, port: int) -> int:
-    import uvicorn
-
     with _listening(app, host, port) as listener:
         _stand_alone(app, listener.getsockname()[1])
         server = uvicorn.Server(_config(app, app.dispatcher.limits, listener))
@@ -47,8 +48,6 @@ def supervise(
     **options: Any,
 ) -> None:
     """Serve with `workers`, or with `reload`. Each process calls `make_app`, which is pickled."""
-    import uvicorn
-
     with _listening(app, host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         config = _config("", app.dispatcher.limits, listener, factory=True, **options)
         # Only now, since uvicorn takes nothing but an import string for reloadable.
@@ -69,9 +68,10 @@ def supervise(
 
 
 def _worker(make_app: Callable[[], HttpTransport], port: int) -> HttpTransport:
-    tune_memory()
     become_worker(port)
-    return _stand_alone(make_app(), port)
+    app = _stand_alone(make_app(), port)
+    tune_memory()
+    return app
 
 
 def _stand_alone(app: HttpTransport, port: int) -> HttpTransport:
@@ -88,10 +88,6 @@ def _stand_alone(app: HttpTransport, port: int) -> HttpTransport:
 
 
 def _config(app: Any, limits: Limits, listener: socket.socket, **options: Any) -> Any:
-    import uvicorn
-
-    from .front_door import FrontDoor, check_internals
-
     check_internals()
     protocol: Any = partial(FrontDoor, limits, listener)
     return uvicorn.Config(
