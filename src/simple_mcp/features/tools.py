@@ -120,7 +120,7 @@ class Tool(Definition):
     def _read_as_written(self, arguments: JSON) -> JSON:
         assert self._written
         signature = self.signature
-        values: JSON = self._written.read(arguments)
+        values: JSON = self._written.read(arguments).copy()
         # The schema may allow more, or demand less, than the function can take.
         fields = {one.attribute: one for one in signature.fields.values()}
         for name in values.keys() - fields.keys():

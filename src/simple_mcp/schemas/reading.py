@@ -9,6 +9,7 @@ import msgspec
 
 from ..wire.messages import JSON
 from . import portable
+from .conversions import converted
 from .fields import Field
 from .hints import Walk
 from .rules import Rule, compile_rule, unknown_field
@@ -81,7 +82,7 @@ class Reader:
     def _read_one(self, rule: Rule, value: Any) -> Any:
         native = self._native.get(rule)
         if not (native and native.accepts(value)):
-            value = rule.apply(value)
+            value = converted(rule, value)
         if native and native.accepts(value):
             with suppress(msgspec.ValidationError, TypeError):
                 return msgspec.convert(value, native.hint)

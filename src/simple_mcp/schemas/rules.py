@@ -226,9 +226,7 @@ class Rule:
             elif item is None:
                 if NoneType in rule.kinds:
                     result.setdefault(name)
-            elif (
-                item != "" or rule._takes("") or (name in self.required and name not in self.nulls)
-            ):
+            elif item != "" or rule.takes("") or (name in self.required and name not in self.nulls):
                 result[name] = value.get(name, item)  # Its own name wins over an alias.
         return result
 
@@ -237,14 +235,14 @@ class Rule:
             return any(option._may_spell(text) for option in self.options)
         return text in self.values if self.values else str in self.kinds
 
-    def _takes(self, text: str) -> bool:
+    def takes(self, text: str) -> bool:
         """Whether `text` is good as it is, and need not be parsed as a date or the like."""
         if self.options:
-            return any(option._takes(text) for option in self.options)
+            return any(option.takes(text) for option in self.options)
         return self._may_spell(text) and self.schema.get("format") in TEXT_FORMATS
 
     def _convert(self, value: Any) -> Any:
-        if type(value) is int and self._takes(str(value)) and not self._takes_much:
+        if type(value) is int and self.takes(str(value)) and not self._takes_much:
             return str(value)
         converted = _parse(value) if type(value) is str else value
         if type(converted) is float and converted.is_integer() and abs(converted) <= EXACT_FLOATS:

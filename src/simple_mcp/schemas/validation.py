@@ -9,6 +9,7 @@ import msgspec
 
 from ..wire.encoding import dumps
 from ..wire.messages import JSON
+from .conversions import converted
 from .patterns import for_matcher
 from .portable import NULL, map_children
 from .rules import Invalid, compile_rule
@@ -60,7 +61,7 @@ class Schema:
         raise Invalid(problem, path)
 
     def read(self, value: Any) -> Any:
-        return self.check(self.rule.apply(value))
+        return self.check(converted(self.rule, value))
 
 
 def _with_silent_unions(schema: JSON) -> JSON:
