@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
 from ..schemas.fields import UNIONS, unalias
+from ..wire.messages import SCALARS
 from .context import Context
 from .sdks import sdk_name
 
@@ -56,21 +57,24 @@ class Parameters:
             raise TypeError(f"The annotations of {self.name} can't be read: {error}") from error
 
     def _classify(self, parameter: inspect.Parameter, hint: Any) -> None:
-        name, markers = parameter.name, (parameter.default, *_metadata(hint))
+        name, default, markers = parameter.name, parameter.default, _metadata(hint)
+        if default is not parameter.empty and type(default) not in SCALARS:
+            markers.insert(0, default)
         if name in self.reserved or parameter.kind is parameter.VAR_POSITIONAL:
             return
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise TypeError(f"{self.name} can't take {name} by name: it is positional-only")
         if ours := [marker for marker in markers if isinstance(marker, Dependency)]:
             self.dependencies[name] = ours[0]
-        elif sdk_name(type(parameter.default)).endswith("CurrentContext"):
+        elif sdk_name(type(default)).endswith("CurrentContext"):
             self.context = name
         elif any(map(_is_foreign_dependency, markers)):
             raise TypeError(f"{name} of {self.name} needs simple_mcp.Depends, not another's")
         elif any((get_origin(one) or one) is Context for one in members(hint)):
             self.context = name
         else:
-            self.open[name] = parameter.replace(annotation=hint)
+            is_resolved = hint is parameter.annotation
+            self.open[name] = parameter if is_resolved else parameter.replace(annotation=hint)
             return
         self.reserved.add(name)
 
@@ -162,6 +166,8 @@ def code_of(target: Any) -> Any:
 
 def members(hint: Any) -> list[Any]:
     """The alternatives of a hint, without their metadata."""
+    if type(hint) is type:
+        return [hint]
     hint = unalias(hint)
     if get_origin(hint) is Annotated:
         return members(get_args(hint)[0])
@@ -171,6 +177,8 @@ def members(hint: Any) -> list[Any]:
 
 
 def _metadata(hint: Any) -> list[Any]:
+    if type(hint) is type:
+        return []
     hint = unalias(hint)
     parts = get_args(hint) if get_origin(hint) in UNIONS else ()
     return [*getattr(hint, "__metadata__", ()), *(one for part in parts for one in _metadata(part))]

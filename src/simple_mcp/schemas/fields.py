@@ -29,7 +29,10 @@ class Field(NamedTuple):
 
 def field_of(name: str, hint: Any, default: Any = NO_DEFAULT, *, optional: bool = False) -> Field:
     """pydantic's `Field(...)` may stand in the place of a default, or bring one in `Annotated`."""
-    hint, required = _unqualified(hint, default is NO_DEFAULT and not optional)
+    required = default is NO_DEFAULT and not optional
+    if type(hint) is type and not models.is_field(default):
+        return Field(name, hint, required, default)
+    hint, required = _unqualified(hint, required)
     if models.is_field(default):
         hint, default, required = Annotated[hint, default], NO_DEFAULT, True
     field = Field(name, hint, required, default)
