@@ -86,6 +86,11 @@ def kept_table(count):
     return call("kept_table", {"count": count}, {}, in_flight=1)
 
 
+def beside_node(workload):
+    """For many records the TypeScript SDK is the fastest peer, over HTTP too."""
+    return lambda size: workload(size).but(peers=(TYPESCRIPT,))
+
+
 def start_up(count):
     return echo().given(tools=count)
 
@@ -105,12 +110,15 @@ KINDS = {
     "progress": Kind(workloads.progress, 3, "notifications"),
     "middleware": Kind(with_middleware, 3, "notifications"),
     "pydantic": Kind(models, 20, "rows"),
-    "listed-rows": Kind(workloads.table, 300, "rows"),
-    "sync-rows": Kind(workloads.export, 3000, "rows", theirs=workloads.table),
+    "listed-rows": Kind(beside_node(workloads.table), 300, "rows"),
+    "sync-rows": Kind(beside_node(workloads.export), 3000, "rows", theirs=workloads.table),
     "async-rows": Kind(
-        partial(workloads.export, tool="async_export"), 3000, "rows", theirs=workloads.table
+        beside_node(partial(workloads.export, tool="async_export")),
+        3000,
+        "rows",
+        theirs=workloads.table,
     ),
-    "records": Kind(workloads.records, 300, "rows"),
+    "records": Kind(beside_node(workloads.records), 300, "rows"),
     "scopes": Kind(
         lambda count: echo().given(scopes=count), 1, "middleware", theirs=lambda _: echo()
     ),
