@@ -250,10 +250,13 @@ class Source:
                 self._failed_to_close(error)
 
     def _add(self, item: Any) -> int:
-        if isinstance(item, (bytearray, memoryview)):
-            item = bytes(item)  # The origin may reuse its buffer.
-        self._chunks.append(item)
-        return len(item) + CHUNK_OVERHEAD if isinstance(item, (bytes, str)) else self.item_size
+        if not issubclass(type(item), (str, bytes, bytearray, memoryview)):
+            self._chunks.append(item)
+            return self.item_size
+        # The origin may reuse its buffer.
+        chunk = item if isinstance(item, (str, bytes)) else bytes(item)
+        self._chunks.append(chunk)
+        return len(chunk) + CHUNK_OVERHEAD
 
     def _answer(self) -> bool:
         """Wake whoever waits for a chunk. True if they want no more."""
