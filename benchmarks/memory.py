@@ -169,7 +169,8 @@ async def many_callers(smoke):
             result = await client.result(search, headers=bearer(subject))
             expect(messages.text_of(result), subject)
 
-        return await growth(client, visit, count, "callers", count // 5)
+        # The server remembers whose the last 16,384 tokens were.
+        return await growth(client, visit, count, "callers", count * 4)
 
 
 def on_loop(measure, *arguments):
