@@ -48,7 +48,7 @@ def check_internals() -> None:
         if missing := set(names.split()) - {*dir(found), *set_up}:
             raise RuntimeError(
                 f"uvicorn {uvicorn.__version__} lacks {owner}.{min(missing)}. Upgrade simple-mcp, "
-                "install uvicorn 0.58, or serve HttpTransport(server) with a host of your own"
+                "install uvicorn 0.59, or serve HttpTransport(server) with a host of your own"
             )
 
 
@@ -134,7 +134,7 @@ class FrontDoor(Uvicorn):
         self.due = min(self.due, self.loop.time() + self.patience)
         super().shutdown()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         size, due = len(data), self.loop.time() + self.patience
         self.due = due if self.headers is None else min(due, self.due + size / SLOWEST_RATE)
         self._overhead, self._fresh = self._overhead + size, size
