@@ -6,6 +6,7 @@ import ipaddress
 import json
 import sqlite3
 from collections import deque
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import Decimal
@@ -111,6 +112,20 @@ async def test_rows_of_any_origin_are_objects(hint):
     for rows in (SALES, from_sqlite, from_alchemy, mappings):
         assert await sent(rows, hint) == {"result": ROWS}
     assert await sent(series, list[Sale]) == {"result": ROWS}
+
+
+@pytest.mark.parametrize("hint", [Iterator[Sale], ...])
+@pytest.mark.parametrize("wrap", [Rows, iter])
+async def test_a_file_that_pandas_reads_in_chunks_gives_its_rows(wrap, hint, tmp_path):
+    SALES.to_csv(tmp_path / "sales.csv", index=False)
+    SALES.to_json(tmp_path / "sales.jsonl", orient="records", lines=True)
+    readers = [
+        pd.read_csv(tmp_path / "sales.csv", chunksize=1),
+        pd.read_json(tmp_path / "sales.jsonl", lines=True, chunksize=1),
+    ]
+    for reader in readers:
+        assert await sent(wrap(reader), hint) == {"result": ROWS}
+        assert reader.handles.handle.closed
 
 
 async def test_numbers_of_other_libraries_fit_a_declared_number():

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 
 from ..wire import threads
 from ..wire.errors import ArgumentError, ToolError
+from ..wire.foreign import rows_of
 from ..wire.messages import JSON, SCALARS, camel_case, present
 from ..wire.rows import GuessedRows, Rows
 from ..wire.scopes import current_scope
@@ -212,7 +213,7 @@ def _as_source(value: Any) -> Any:
         return value
     if stream := file_stream(value):
         return stream
-    return Source(value) if isinstance(value, (Iterator, AsyncIterable)) else value
+    return Source(rows_of(value)) if isinstance(value, (Iterator, AsyncIterable)) else value
 
 
 def bad_arguments(error: Exception) -> ArgumentError:

@@ -10,6 +10,7 @@ from .messages import JSON
 # Each class by its module and name. A value's module is loaded already.
 ARRAYS = ("numpy.ndarray", "numpy.generic")
 FRAME, SERIES = "pandas.DataFrame", "pandas.Series"
+FRAME_READERS = ("pandas.io.parsers.TextFileReader", "pandas.io.json._json.JsonReader")
 COLUMNS = ("pandas.Index", "pandas.api.extensions.ExtensionArray")
 SPANS = ("pandas.Period", "pandas.Interval")
 MISSING = ("pandas.api.typing.NAType", "pandas.api.typing.NaTType")
@@ -44,7 +45,15 @@ def converter_for(cls: type) -> Any:
 
 def rows_of(source: Any) -> Any:
     """What to iterate for the rows of `source`: a frame itself gives only its columns' names."""
+    if is_a(type(source), *FRAME_READERS):
+        return _rows_in_chunks(source)
     return frame_rows(source) if is_a(type(source), FRAME) else source
+
+
+def _rows_in_chunks(reader: Any) -> Iterator[JSON]:
+    with reader:
+        for frame in reader:
+            yield from frame_rows(frame)
 
 
 def frame_rows(frame: Any) -> Iterator[JSON]:
