@@ -128,6 +128,20 @@ async def test_a_file_that_pandas_reads_in_chunks_gives_its_rows(wrap, hint, tmp
         assert reader.handles.handle.closed
 
 
+async def test_a_missing_time_in_a_model_is_null_where_that_is_allowed():
+    class Parcel(pydantic.BaseModel):
+        sent: dt.datetime
+        due: dt.datetime | None
+
+    frame = pd.DataFrame({"sent": [NOON, NOON], "due": [NOON, None]}, dtype="datetime64[ns]")
+    parcels = [Parcel(**row) for row in frame.to_dict("records")]
+    expected = {"result": [{"sent": NOON, "due": NOON}, {"sent": NOON, "due": None}]}
+    assert await sent(parcels) == await sent(parcels, list[Parcel]) == expected
+    assert await sent(iter(parcels), Iterator[Parcel]) == expected
+    assert await sent(Holder(value=[pd.NaT]), Holder) == {"value": [None]}
+    assert "`$.sent`" in await error_of(returning(Parcel(sent=pd.NaT, due=None), Parcel))
+
+
 async def test_numbers_of_other_libraries_fit_a_declared_number():
     rows = [Sale(np.str_("a"), np.float64(1.5)), Sale("b", Decimal("2.5"))]
     expected = [{"item": "a", "price": 1.5}, {"item": "b", "price": 2.5}]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .errors import ToolError
-from .messages import JSON
+from .messages import JSON, SCALARS
 
 # Each class by its module and name. A value's module is loaded already.
 ARRAYS = ("numpy.ndarray", "numpy.generic")
@@ -26,6 +26,10 @@ def is_a(cls: Any, *names: str) -> bool:
     places = (name.rpartition(".") for name in names)
     classes = tuple(getattr(sys.modules.get(module), name, ()) for module, _, name in places)
     return isinstance(cls, type) and issubclass(cls, classes)
+
+
+def is_missing(value: Any) -> bool:
+    return type(value) not in SCALARS and is_a(type(value), *MISSING)
 
 
 def converter_for(cls: type) -> Any:

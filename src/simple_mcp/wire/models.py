@@ -2,12 +2,15 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Annotated, Any, get_origin
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
-from .foreign import error_if_expired
+from .foreign import error_if_expired, is_missing
 from .messages import JSON
+
+if TYPE_CHECKING:
+    from pydantic_core import SchemaSerializer
 
 # Before this, a revised schema has no effect on the models in it.
 OLDEST = (2, 13)
@@ -46,13 +49,11 @@ class Serializer:
     """With `strict`, a value that is not of the type raises ValueError. Without, it goes whole."""
 
     def __init__(self, hint: Any) -> None:
-        from pydantic_core import SchemaSerializer
-
         # Such as `list[Model]`: only the models in it have serializers.
         self.is_collection = get_origin(hint) not in (None, Annotated)
+        self._hint = hint
         self.schema = core_schema(hint, _for_writing)
-        config: Any = {**getattr(hint, "model_config", {}), "ser_json_inf_nan": "constants"}
-        self._core = SchemaSerializer(self.schema, config, _use_prebuilt=False)
+        self._core = self._compile(self.schema)
 
     def to_json(self, value: Any) -> bytes:
         return self._core.to_json(value, by_alias=True, warnings="error")
@@ -66,11 +67,28 @@ class Serializer:
             unknown[mark] = item
             return mark
 
-        warnings: Any = "error" if strict else "none"
-        data = self._core.to_python(
-            value, mode="json", by_alias=True, warnings=warnings, fallback=leave_mark
-        )
+        warnings = "error" if strict else "none"
+        options: JSON = {
+            "mode": "json",
+            "by_alias": True,
+            "warnings": warnings,
+            "fallback": leave_mark,
+        }
+        try:
+            data = self._core.to_python(value, **options)
+        except TypeError:  # pandas's NaT passes pydantic's check as a time, and then breaks it.
+            data = self._for_missing_times.to_python(value, **options)
         return map_leaves(data, str, lambda text: unknown.get(text, text)) if unknown else data
+
+    @cached_property
+    def _for_missing_times(self) -> "SchemaSerializer":
+        return self._compile(core_schema(self._hint, _with_missing_times))
+
+    def _compile(self, schema: Any) -> "SchemaSerializer":
+        from pydantic_core import SchemaSerializer
+
+        config: Any = {**getattr(self._hint, "model_config", {}), "ser_json_inf_nan": "constants"}
+        return SchemaSerializer(schema, config, _use_prebuilt=False)
 
 
 serializer_for: Callable[[type], Serializer] = lru_cache(maxsize=1024)(Serializer)
@@ -90,6 +108,16 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
     return node
 
 
+def _with_missing_times(node: JSON, config: JSON) -> JSON:
+    if node["type"] == "datetime":
+        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
+    return _for_writing(node, config)
+
+
+def _unless_missing(time: Any, write: Callable[[Any], Any]) -> Any:
+    return None if is_missing(time) else write(time)
+
+
 def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
     return error_if_expired(model) or write(model)  # Not raised, since a union would hide that.
 
@@ -102,7 +130,9 @@ def _untyped(value: Any) -> Any:
     def write(leaf: Any) -> Any:
         if is_model_class(type(leaf)):
             return serializer_for(type(leaf)).to_data(leaf)
-        return _base64(leaf) if type(leaf) is bytes else leaf
+        if type(leaf) is bytes:
+            return _base64(leaf)
+        return None if is_missing(leaf) else leaf
 
     return map_leaves(value, object, write)
 
