@@ -8,7 +8,7 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
 from fractions import Fraction
 from types import MappingProxyType
@@ -140,6 +140,18 @@ async def test_a_missing_time_in_a_model_is_null_where_that_is_allowed():
     assert await sent(iter(parcels), Iterator[Parcel]) == expected
     assert await sent(Holder(value=[pd.NaT]), Holder) == {"value": [None]}
     assert "`$.sent`" in await error_of(returning(Parcel(sent=pd.NaT, due=None), Parcel))
+
+
+@pytest.mark.parametrize("hint", [Any, dict, dict[int | str, int], dict[Any, int]], ids=str)
+@pytest.mark.parametrize("in_model", [False, True])
+async def test_two_keys_that_json_would_merge_are_an_error(hint, in_model):
+    model = pydantic.create_model("Tally", years=hint)
+    record = model if in_model else make_dataclass("Tally", [("years", hint)])
+    apart, alike = record(years={2026: 1, "2027": 2}), record(years={2026: 1, "2026": 2})
+    for declared in (record, ...):
+        assert await sent(apart, declared) == {"years": {"2026": 1, "2027": 2}}
+        message = await error_of(returning(alike, declared))
+        assert "two keys are the same as strings - at `$.years`" in message
 
 
 async def test_numbers_of_other_libraries_fit_a_declared_number():

@@ -19,12 +19,12 @@ from uuid import UUID
 
 import msgspec
 
-from ..wire.encoding import HoldsStreams, dumps, plain, simplify
+from ..wire.encoding import HoldsStreams, dumps, plain, plain_with_size, simplify
 from ..wire.errors import ToolError
 from ..wire.flows import Flow, places_of_streams
 from ..wire.foreign import error_if_expired
 from ..wire.messages import JSON
-from ..wire.models import is_model_class
+from ..wire.models import SAME_KEYS, is_model_class
 from ..wire.rows import Rows
 from ..wire.streams import Stream, Text
 from . import portable
@@ -56,14 +56,17 @@ class Writer:
         self._schema |= rule.schema
         self._mirror: Any = rule.code and rule.code.mirror
         self._serializer: Any = rule.code and rule.code.serializer
+        parts = list(portable.subschemas(self._schema))
         # Whether it has room for values of any type, which no check of it looks into.
-        self._is_open = any(map(_is_open, portable.subschemas(self._schema)))
-        self._shortcuts: list[Callable[[Any], bytes | None]] = [self._as_plain_data]
+        is_open = any(map(_is_open, parts))
+        is_fixed = not (is_open or any(one.get("additionalProperties") for one in parts))
+        self._shortcuts: list[Callable[[Any], bytes | None]]
+        self._shortcuts = [self._as_fixed_data if is_fixed else self._as_free_data]
         if self._serializer:
-            self._shortcuts = [self._as_plain_data if self._is_open else self._by_pydantic]
-        elif any(map(_needs_walk, portable.subschemas(self._schema))):
+            self._shortcuts = [self._as_free_data if is_open else self._by_pydantic]
+        elif any(map(_needs_walk, parts)):
             self._shortcuts = []
-        elif self._mirror and not self._is_open:
+        elif self._mirror and not is_open:
             # In a Struct, since `msgspec.convert` compiles any other type anew at every call.
             self._holder = msgspec.defstruct("Holder", [("value", self._mirror)], array_like=True)
             self._shortcuts.insert(0, self._by_mirror)
@@ -125,19 +128,28 @@ class Writer:
         encoded: bytes = self._serializer.to_json(value)
         return encoded if self._validator.accepts_json(encoded) else None
 
-    def _as_plain_data(self, value: Any) -> bytes | None:
-        data = plain(self._serializer.to_data(value, strict=True) if self._serializer else value)
+    def _as_fixed_data(self, value: Any) -> bytes | None:
+        return self._pruned(plain(value))
+
+    def _as_free_data(self, value: Any) -> bytes | None:
+        """The schema leaves some keys or types to the value, so msgspec may change it unseen."""
+        given = self._serializer.to_data(value, strict=True) if self._serializer else value
+        data, size = plain_with_size(given)
+        if len(encoded := msgspec.json.encode(data)) != size:  # Two keys have become one.
+            return None
         # msgspec takes pydantic's dataclasses for plain ones, and would send their excluded fields.
-        if self._is_open and "pydantic.dataclasses" in sys.modules and _holds_model([value]):
+        if "pydantic.dataclasses" in sys.modules and _holds_model([value]):
             return None
-        if self._rule.schema and not (self._mirror or self._validator.accepts(data)):
-            return None
-        encoded = msgspec.json.encode(msgspec.convert(data, self._mirror or Any))
         # The encoder writes NaN as null.
-        suspect = self._is_open and b"null" in encoded
-        if suspect and NON_FINITE.search(msgspec.msgpack.encode(data)):
-            return encoded if msgspec.json.decode(encoded) == data else None
-        return encoded
+        suspect = b"null" in encoded and NON_FINITE.search(msgspec.msgpack.encode(data))
+        if suspect and msgspec.json.decode(encoded) != data:
+            return None
+        return self._pruned(data) if self._rule.schema else encoded
+
+    def _pruned(self, data: Any) -> bytes | None:
+        if self._mirror:
+            return msgspec.json.encode(msgspec.convert(data, self._mirror))
+        return msgspec.json.encode(data) if self._validator.accepts(data) else None
 
 
 def _is_open(schema: JSON) -> bool:
@@ -216,7 +228,7 @@ def _opened(value: Any, wanted: frozenset[type]) -> Any:
         raise ToolError(f"The result holds {value}: JSON has no NaN or infinity")
     if kind is dict and not set(map(type, value)) <= {str}:
         if len(keys := plain(dict.fromkeys(value))) < len(value):
-            raise ToolError("Cannot send a dict in which two keys are the same as strings")
+            raise ToolError(SAME_KEYS)
         return dict(zip(keys, value.values(), strict=True))
     # A frame makes floats of integers if one is missing, and SQL sums them as a Decimal.
     only_int = kind in (float, Decimal) and wanted & {int, float, str} == {int}

@@ -110,6 +110,19 @@ def plain(value: object, *also: type) -> Any:
         raise ToolError("Cannot send a dict whose keys are not strings or numbers") from error
 
 
+def plain_with_size(value: Any) -> tuple[Any, int]:
+    """As `plain`, with the size that `value` has as JSON, where `1` and `"1"` stay two keys."""
+    simplified: dict[int, tuple[Any, Any]] = {}
+
+    def simplify_once(item: Any) -> Any:
+        if id(item) not in simplified:
+            simplified[id(item)] = item, simplify(item)  # While it is held, its id is its own.
+        return simplified[id(item)][1]
+
+    size = len(msgspec.json.encode(value, enc_hook=simplify_once))
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=simplify_once), size
+
+
 def without_surrogates(value: Any) -> Any:
     return map_leaves(value, str, lambda text: text if text.isascii() else utf8(text).decode())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .errors import ToolError
-from .messages import JSON, SCALARS
+from .messages import JSON
 
 # Each class by its module and name. A value's module is loaded already.
 ARRAYS = ("numpy.ndarray", "numpy.generic")
@@ -29,7 +29,7 @@ def is_a(cls: Any, *names: str) -> bool:
 
 
 def is_missing(value: Any) -> bool:
-    return type(value) not in SCALARS and is_a(type(value), *MISSING)
+    return is_a(type(value), *MISSING)
 
 
 def converter_for(cls: type) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
 from .foreign import error_if_expired, is_missing
-from .messages import JSON
+from .messages import JSON, SCALARS
 
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 OLDEST = (2, 13)
 # The keys of a core schema that hold the user's values, which may look like schemas.
 OPAQUE = ("default", "metadata", "expected", "members", "custom_error_context")
+SAME_KEYS = "Cannot send a dict in which two keys are the same as strings"
 
 
 def is_model_class(kind: type) -> bool:
@@ -105,6 +106,8 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
         node.setdefault("serialization", own | {"function": _base64, "return_schema": text})
     elif node["type"] == "any" and "ser_json_bytes" not in config:
         node.setdefault("serialization", own | {"function": _untyped})
+    elif node["type"] == "dict" and node.get("keys_schema", {}).get("type") in ("any", "union"):
+        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_keys_merge})
     return node
 
 
@@ -122,19 +125,31 @@ def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
     return error_if_expired(model) or write(model)  # Not raised, since a union would hide that.
 
 
+def _unless_keys_merge(pairs: Any, write: Callable[[Any], Any]) -> Any:
+    is_ambiguous = isinstance(pairs, dict) and len(set(map(str, pairs))) < len(pairs)
+    return ToolError(SAME_KEYS) if is_ambiguous else write(pairs)
+
+
 def _base64(data: bytes) -> str:
     return b64encode(data).decode()  # pydantic's own is URL-safe, and its default is UTF-8.
 
 
 def _untyped(value: Any) -> Any:
-    def write(leaf: Any) -> Any:
-        if is_model_class(type(leaf)):
-            return serializer_for(type(leaf)).to_data(leaf)
-        if type(leaf) is bytes:
-            return _base64(leaf)
-        return None if is_missing(leaf) else leaf
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, dict):
+        return _unless_keys_merge(value, _untyped_pairs)
+    if isinstance(value, (list, tuple)):
+        return list(map(_untyped, value))
+    if is_model_class(type(value)):
+        return serializer_for(type(value)).to_data(value)
+    if type(value) is bytes:
+        return _base64(value)
+    return None if is_missing(value) else value
 
-    return map_leaves(value, object, write)
+
+def _untyped_pairs(pairs: Any) -> Any:
+    return {_untyped(key): _untyped(item) for key, item in pairs.items()}
 
 
 def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
