@@ -188,6 +188,8 @@ async def test_a_plain_server_under_another_scheme_is_explained(redis, kind, cap
         ("redis://:1/secret@127.0.0.1", "percent-encoded password"),
         ("redis+cluster://127.0.0.1:1?secret=x@127.0.0.1", "percent-encoded password"),
         ("redis+cluster://:secret@127.0.0.1,", "valid hosts"),
+        ("redis://:secret@127.0.0.1/staging", "a database's number"),
+        ("redis+sentinel://:secret@127.0.0.1/shop/staging", "a database's number"),
         ("redis+cluster://:secret@127.0.0.1/3", "only database 0"),
         ("redis+cluster://:secret@127.0.0.1?colour=red", "colour"),
         ("redis+sentinel://:secret@127.0.0.1:1,[::1]", "names its service"),

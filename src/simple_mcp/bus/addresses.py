@@ -3,6 +3,7 @@
 import re
 from contextlib import AsyncExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
 SCHEMES = (
     "redis://",
@@ -38,15 +39,14 @@ class Address:
         try:
             if CUT_LOGIN.match(TEXT_OPTION.sub("", url)):
                 raise ValueError
+            single = parts.expand(r"\g<scheme>://\g<user>\g<rest>") if parts else url
+            self.options |= parse_url(single)
             if parts:
-                self.options |= parse_url(parts.expand(r"\g<scheme>://\g<user>\g<rest>"))
                 self.options["ssl"] = bool(self.options.pop("connection_class", None))
                 self._service = (parts["service"] or "").removeprefix("/")
                 hosts = (parse_url(f"redis://{host}") for host in parts["hosts"].split(","))
                 port = PORTS[parts["topology"]]
                 self._hosts = [(host["host"], host.get("port", port)) for host in hosts]
-            else:
-                self.options |= parse_url(url)
         except (KeyError, ValueError):  # Its text may hold a part of the password.
             raise ValueError(
                 f"A Redis URL starts with one of {', '.join(SCHEMES)}, "
@@ -56,6 +56,11 @@ class Address:
             raise ValueError("A Sentinel URL names its service: redis+sentinel://HOSTS/SERVICE")
         if self.topology == "cluster" and (self._service not in ("", "0") or self.database):
             raise ValueError("Redis Cluster has only database 0")
+        # redis-py would take any other path for database 0, which others may be using.
+        if not ("db" in self.options or "path" in self.options) and urlsplit(single).path.strip(
+            "/"
+        ):
+            raise ValueError("A Redis URL's path is a database's number. For a name, use prefix=")
         self._cluster: Any = None
         self._discovered: list[Any] = []
         if parts:
