@@ -254,3 +254,30 @@ def test_the_users_filters_and_handlers_still_govern_the_log():
     requests = b"".join(line_of(call("fail", id=number)) for number in range(3))
     done = subprocess.run([sys.executable, "-c", LOGGING], input=requests, capture_output=True)
     assert done.stderr.splitlines() == [b"redacted"] * 3
+
+
+SLOW_LOG = """
+import logging, threading
+from simple_mcp import SimpleMCP
+
+released = threading.Event()
+logging.basicConfig(format="%(message)s")
+logging.getLogger().handlers[0].addFilter(lambda record: released.wait())
+server = SimpleMCP()
+
+@server.tool
+def flood():
+    for _ in range(1500):
+        logging.getLogger("simple_mcp").error("one more")
+    released.set()
+
+server.run()
+"""
+
+
+def test_records_that_a_slow_log_drops_are_counted():
+    request = line_of(call("flood"))
+    done = subprocess.run([sys.executable, "-c", SLOW_LOG], input=request, capture_output=True)
+    *kept, last = done.stderr.decode().splitlines()
+    assert set(kept) == {"one more"}
+    assert last == f"The log fell behind, and {1500 - len(kept)} records were dropped"

@@ -38,6 +38,7 @@ class Relay(threading.Thread):
     def __init__(self) -> None:
         super().__init__(name="simple-mcp log", daemon=True)
         self._records: queue.Queue[Any] = queue.Queue(BACKLOG)
+        self._dropped = 0
         self.start()
 
     def submit(self, source: logging.Logger, record: logging.LogRecord) -> None:
@@ -47,8 +48,10 @@ class Relay(threading.Thread):
         if behind and record.exc_info:  # Its frames would hold their locals while it waits.
             record.exc_text = logging.Formatter().formatException(record.exc_info)[:TRACEBACK_SIZE]
             record.exc_info = None
-        with suppress(queue.Full):
+        try:
             self._records.put_nowait((copy_context(), source, record))
+        except queue.Full:
+            self._dropped += 1
         if not behind:
             self.catches_up(PATIENCE_SECONDS)
 
@@ -62,6 +65,9 @@ class Relay(threading.Thread):
             with suppress(Exception):  # A handler's own fault must not end the log.
                 variables.run(logging.Logger.callHandlers, source, record)
             del variables, record
+            if self._dropped and self._records.empty():
+                dropped, self._dropped = self._dropped, 0
+                logger.warning("The log fell behind, and %d records were dropped", dropped)
             self._records.task_done()
 
 
