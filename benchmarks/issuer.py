@@ -26,6 +26,11 @@ def _key():
 
 
 @cache
+def _signing_key():
+    return jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(_key(), as_dict=True))
+
+
+@cache
 def jwt_options():
     """The arguments of `BearerAuth.jwt`."""
     public = jwt.algorithms.RSAAlgorithm.to_jwk(_key().public_key(), as_dict=True)
@@ -39,4 +44,4 @@ def jwt_options():
 def bearer(subject):
     expiry = time.time() + 3600
     claims = {"iss": ISSUER, "aud": RESOURCE, "sub": subject, "scope": "read", "exp": expiry}
-    return {"Authorization": f"Bearer {jwt.encode(claims, _key(), 'RS256')}"}
+    return {"Authorization": f"Bearer {jwt.encode(claims, _signing_key(), 'RS256')}"}

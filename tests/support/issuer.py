@@ -23,6 +23,11 @@ def private_key(name):
     return rsa.generate_private_key(public_exponent=65537, key_size=2048)
 
 
+@cache
+def signing_key(name):
+    return jwt.PyJWK(jwt.algorithms.RSAAlgorithm.to_jwk(private_key(name), as_dict=True))
+
+
 def public_jwk(name, **fields):
     numbers = jwt.algorithms.RSAAlgorithm.to_jwk(private_key(name).public_key(), as_dict=True)
     return {**numbers, "kid": name, **fields}
@@ -60,7 +65,7 @@ class Issuer:
 
     def sign(self, key="first", headers=None, **changes):
         headers = {"kid": key} if headers is None else headers
-        return jwt.encode(self.claims(**changes), private_key(key), "RS256", headers)
+        return jwt.encode(self.claims(**changes), signing_key(key), "RS256", headers)
 
     async def _jwks(self, request: Request):
         self.fetches += 1

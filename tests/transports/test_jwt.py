@@ -214,7 +214,8 @@ async def test_only_usable_signing_keys_count(issuer, app):
         jwt.algorithms.ECAlgorithm.to_jwk(curve.public_key(), as_dict=True) | {"kid": "curve"},
     ]
     assert await status(app, issuer.sign()) == 200
-    assert await status(app, jwt.encode(issuer.claims(), curve, "ES256", {"kid": "curve"})) == 200
+    signer = jwt.PyJWK(jwt.algorithms.ECAlgorithm.to_jwk(curve, as_dict=True))
+    assert await status(app, jwt.encode(issuer.claims(), signer, "ES256", {"kid": "curve"})) == 200
     assert await status(app, issuer.sign("second")) == 401
     assert await status(app, by_hand(issuer, secret, kid="shared")) == 401
     assert await status(app, by_hand(issuer, alg="none", kid="none")) == 401
