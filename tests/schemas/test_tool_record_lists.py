@@ -1,6 +1,7 @@
 """Records that msgspec reads by itself, and long lists of records."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, NamedTuple
 
 import pytest
@@ -43,3 +44,15 @@ async def test_a_constraint_inside_a_named_tuple_is_enforced():
 
     assert await read_as(Point, [[1]]) == Point([1])
     assert "`$.value[0][1]`" in await refusal_of(Point, [[1, 0]])
+
+
+@pytest.mark.parametrize("other", [{"sku": "b", "price": None}, {"sku": "b"}])
+@pytest.mark.parametrize("price", [9.99, 10, "9.99"])
+async def test_an_optional_decimal_takes_a_number_whatever_the_other_rows_are(price, other):
+    @dataclass
+    class Line:
+        sku: str
+        price: Decimal | None = None
+
+    lines = await read_as(list[Line], [{"sku": "a", "price": price}, other])
+    assert lines == [Line("a", Decimal(str(price))), Line("b")]

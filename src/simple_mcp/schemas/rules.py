@@ -166,6 +166,8 @@ class Rule:
 
     def closest(self, value: Any) -> list["Rule"]:
         options = [option for option in self.options if type(value) in option.kinds]
+        if not options and type(value) in (int, float):  # A Decimal takes these, though it is text.
+            return [option for option in self.options if option.schema.get("format") == "decimal"]
         if len(options) < 2 or type(value) not in CONTAINERS:
             return options
         distances = [option._distance(value) for option in options]
