@@ -56,3 +56,33 @@ async def test_an_optional_decimal_takes_a_number_whatever_the_other_rows_are(pr
 
     lines = await read_as(list[Line], [{"sku": "a", "price": price}, other])
     assert lines == [Line("a", Decimal(str(price))), Line("b")]
+
+
+@dataclass
+class WithInit:
+    email: str
+
+    def __init__(self, email):
+        self.email = email.lower()
+
+
+@dataclass
+class WithSetter:
+    email: str
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, value.lower())
+
+
+class WithNew(NamedTuple("Contact", [("email", str)])):
+    def __new__(cls, email):
+        return super().__new__(cls, email.lower())
+
+
+@pytest.mark.parametrize(
+    ("cls", "given"),
+    [(WithInit, {"email": "A@B"}), (WithSetter, {"email": "A@B"}), (WithNew, ["A@B"])],
+)
+async def test_a_records_own_constructor_runs(cls, given):
+    [contact] = await read_as(list[cls], [given])
+    assert (type(contact), contact.email) == (cls, "a@b")

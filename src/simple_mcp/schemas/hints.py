@@ -204,7 +204,9 @@ class Walk:
         renamed = {name: one.attribute for name, one in fields.items() if name != one.attribute}
         is_array = issubclass(cls, msgspec.Struct) and cls.__struct_config__.array_like
         if is_array or issubclass(cls, tuple):
-            return self._tuple([*parts.values()], len(required), make_from_row)
+            row = self._tuple([*parts.values()], len(required), make_from_row)
+            needs_init = not self.output and mirrors.builds_itself(cls)
+            return row | {CODE: Code(row[CODE].make)} if needs_init else row
         aliases = {alias: name for name, field in fields.items() for alias in field.aliases[1:]}
         code = Code(make, mirrors.of_record(cls, fields, parts, self.output))
         schema = {"type": "object", "properties": parts, "required": required}

@@ -69,9 +69,16 @@ def of_record(cls: Any, fields: dict[str, Field], parts: JSON, output: bool) -> 
     return msgspec.defstruct("Mirror", slots, forbid_unknown_fields=not output, **options)
 
 
+def builds_itself(cls: Any) -> bool:
+    """Whether making one runs code that `dataclasses` or `namedtuple` did not write."""
+    methods = (getattr(cls, name) for name in ("__new__", "__init__", "__setattr__"))
+    names = (method.__code__.co_qualname for method in methods if hasattr(method, "__code__"))
+    return not all(name.startswith(("__create_fn__", "<lambda>")) for name in names)
+
+
 def _needs_init(cls: Any, fields: dict[str, Field]) -> bool:
     """Arguments that pass are built by msgspec, which runs no `__init__` and knows no alias."""
-    if hasattr(cls, "__attrs_attrs__") or any(field.aliases for field in fields.values()):
+    if builds_itself(cls) or any(field.aliases for field in fields.values()):
         return True
     is_dataclass = dataclasses.is_dataclass(cls)
     return is_dataclass and fields.keys() != {field.name for field in dataclasses.fields(cls)}
