@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import pytest
 from pydantic import Field
+from support.messages import ERAS
 from support.tools import read_as, refusal_of
 
 from simple_mcp import SimpleMCP
@@ -86,3 +87,37 @@ class WithNew(NamedTuple("Contact", [("email", str)])):
 async def test_a_records_own_constructor_runs(cls, given):
     [contact] = await read_as(list[cls], [given])
     assert (type(contact), contact.email) == (cls, "a@b")
+
+
+@dataclass
+class Event:
+    details: dict[str, Any]
+
+    def __post_init__(self):
+        self.details["price"]["cents"] *= 100
+
+
+async def twice(ctx, call_next):
+    await call_next(ctx)
+    return await call_next(ctx)
+
+
+def by_record(events: list[Event]) -> int:
+    return events[0].details["price"]["cents"]
+
+
+def by_hand(events: list) -> int:
+    return Event(**events[0]).details["price"]["cents"]
+
+
+@pytest.mark.parametrize("version", ERAS)
+@pytest.mark.parametrize(("middleware", "task"), [([twice], None), ([], True)])
+@pytest.mark.parametrize(
+    ("fn", "schema"), [(by_record, None), (by_hand, None), (by_hand, {"type": "object"})]
+)
+async def test_each_run_gets_the_arguments_as_they_were_sent(fn, schema, middleware, task, version):
+    server = SimpleMCP(middleware=middleware)
+    server.tool(fn, name="tool", input_schema=schema, task=task)
+    async with Client(server, protocol_version=version) as client:
+        result = await client.call_tool("tool", {"events": [{"details": {"price": {"cents": 5}}}]})
+    assert result["structuredContent"] == {"result": 500}

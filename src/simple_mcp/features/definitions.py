@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self, TypedDict, Unpack
 from ..wire import threads
 from ..wire.errors import ArgumentError, ToolError
 from ..wire.foreign import rows_of
-from ..wire.messages import JSON, SCALARS, camel_case, present
+from ..wire.messages import JSON, SCALARS, camel_case, copy_of, present
 from ..wire.rows import GuessedRows, Rows
 from ..wire.scopes import current_scope
 from ..wire.sources import Source
@@ -154,7 +154,8 @@ class Definition:
         ):
             call.keep_as_sent()
         try:
-            values = self.read_arguments(arguments)
+            # `call_next` may run it again, and the user's code may change what it is given.
+            values = self.read_arguments(copy_of(arguments) if call.scope.nested else arguments)
         except (ValueError, RecursionError) as error:
             raise bad_arguments(error) from None
         if self.timeout:

@@ -15,7 +15,7 @@ from ..schemas.portable import values_of
 from ..schemas.rules import Rule, unknown_field
 from ..schemas.validation import compile_schema
 from ..schemas.writing import UNTYPED, Writer, writer_for
-from ..wire.messages import JSON, field, present
+from ..wire.messages import JSON, copy_of, field, present
 from . import mirrored_headers
 from .calls import HANDLING, Call
 from .catalog import Catalog
@@ -137,7 +137,7 @@ class Tool(Definition):
         if self.intercept:
             call.keep_as_sent()
             try:
-                self.read_arguments(arguments)
+                self.read_arguments(copy_of(arguments))  # A record's own code may change them.
             except (ValueError, RecursionError) as error:
                 raise bad_arguments(error) from None
             call.stage = HANDLING

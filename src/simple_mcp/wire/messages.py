@@ -50,6 +50,15 @@ def error_reply(request_id: RequestId | None, error: MCPError) -> JSON:
     return present(jsonrpc="2.0", id=request_id, error=details)
 
 
+def copy_of(data: Any) -> Any:
+    """New dicts and lists, around the same leaves."""
+    copy = data.copy()
+    for key, item in data.items() if type(data) is dict else enumerate(data):
+        if type(item) is dict or type(item) is list:
+            copy[key] = copy_of(item)
+    return copy
+
+
 def present(**fields: Any) -> JSON:
     """The fields that have a value: clients refuse a null where the protocol has none."""
     return {name: value for name, value in fields.items() if value is not None}
