@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from uuid import UUID
 
 import pytest
 from support.lines import soon
@@ -100,6 +101,16 @@ async def test_a_client_that_does_not_declare_tasks(build):
             "tools/call", {"name": "job", "arguments": {"count": 1}}
         )
         assert (await refusal(client.request("tasks/get", {"taskId": "a"}))).code == -32601
+
+
+@pytest.mark.parametrize("claim", [UUID(int=1), {"acme"}, [{1: "acme"}], object()], ids=type)
+async def test_a_claim_that_storing_would_change_is_refused_by_name(build, claim):
+    def job():
+        pass
+
+    async with Client(build(job), user=User("ada", claims={"tenant": claim})) as client:
+        error = await refusal(start(client))
+    assert f"claim 'tenant' ({type(claim).__name__})" in error.message
 
 
 async def test_access_and_arguments_are_checked_first_and_access_again(build):

@@ -212,6 +212,14 @@ async def test_each_call_has_the_user_of_its_own_post():
         assert "write" in await connection.call("erase")
 
 
+async def test_a_claim_that_the_bus_would_change_is_refused_by_name():
+    teams = {"list": ["red"], "set": {"red"}}
+    auth = BearerAuth(lambda token: User("ada", claims={"teams": teams[token]}))
+    async with connection_to(build(), bearer("list"), auth=auth) as connection:
+        response = await connection.post(connection.message("ping"), bearer("set"))
+    assert (response.status_code, "claim 'teams' (set)" in response.text) == (500, True)
+
+
 async def test_a_subscription_is_guarded_by_the_newest_token():
     server = build()
     async with connection_to(server, bearer("secret/ada/payroll"), auth=AUTH) as connection:

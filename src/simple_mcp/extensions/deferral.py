@@ -20,7 +20,7 @@ from ..wire.limits import Limits
 from ..wire.messages import JSON
 from ..wire.quotas import Quota
 from ..wire.revisions import REVISIONS
-from ..wire.users import User
+from ..wire.users import User, portable
 
 REPLIES: JSON = {
     "elicitation/create": Choice,
@@ -53,8 +53,7 @@ class Deferred(msgspec.Struct):
         return cls(
             call.method,
             params | {"_meta": call.meta | {"progressToken": 1}},
-            # A subclass may have fields of its own, such as the token.
-            user and User(user.subject, user.scopes, user.claims, user.expires_at),
+            user and portable(user),
             ctx.protocol_version,
             call.peer.capabilities,
             call.peer.info,

@@ -14,7 +14,7 @@ from ..wire.errors import INVALID_REQUEST, MCPError, disclose, forget_frames
 from ..wire.messages import JSON, Notification, Response, classify
 from ..wire.quotas import SMALL_INPUT, weigh
 from ..wire.threads import spawn
-from ..wire.users import User
+from ..wire.users import User, portable
 from .exchange import Exchange
 from .outlet import SHARED_LINE_HOLD
 from .pipeline import Pipeline, Transport
@@ -93,9 +93,7 @@ async def pass_on(hub: Hub, exchange: Exchange, connection_id: str, body: bytes)
     """Return once the node that holds the connection has taken the message."""
     if connection_id != _connection_id(connection_id[2:34], user := exchange.user):
         raise _not_found()
-    # A subclass may have fields of its own, such as the token.
-    user = user and User(user.subject, user.scopes, user.claims, user.expires_at)
-    posted, mailbox = Posted(body, user, os.urandom(16).hex()), Mailbox(1)
+    posted, mailbox = Posted(body, user and portable(user), os.urandom(16).hex()), Mailbox(1)
     try:
         async with hub.bus.subscribe(mailbox, RECEIPTS + posted.receipt):
             await hub.publish(CONNECTIONS + connection_id, plain(posted))
