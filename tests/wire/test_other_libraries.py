@@ -27,7 +27,7 @@ from mcp.server.mcpserver import Audio as SdkAudio
 from mcp.server.mcpserver import Image as SdkImage
 from sqlalchemy import orm
 from support.messages import text_of
-from support.tools import entry_of, error_of, result_of, returning
+from support.tools import entry_of, error_of, read_as, refusal_of, result_of, returning
 
 from simple_mcp import Prompt, Resource, Rows, SimpleMCP, Text, Tool
 from simple_mcp.testing import Client
@@ -347,3 +347,23 @@ async def test_the_options_of_the_sdk_are_options():
 async def test_counts_keep_the_values_that_they_count():
     assert await sent({"n": pd.Series([5, 5, 7]).value_counts()}) == {"n": {"5": 2, "7": 1}}
     assert await sent({"n": pd.Series([5, 7], name="count")}) == {"n": [5, 7]}
+
+
+class Payment(sqlmodel.SQLModel, table=True):
+    id: int | None = sqlmodel.Field(None, primary_key=True)
+    day: dt.date
+    total: float = sqlmodel.Field(ge=0, sa_type=sa.Numeric(10, 2))
+    cents: int = sqlmodel.Field(0, sa_type=sa.Numeric(10, 0))
+
+
+async def test_a_table_model_is_checked_as_an_argument_and_can_be_stored():
+    good = {"day": "2026-01-02", "total": 1.5}
+    assert "`$.value[0].total`" in await refusal_of(list[Payment], [good | {"total": -5}])
+    assert "`$.value.day`" in await refusal_of(Payment, {"total": 1})
+    payment = await read_as(Payment, good)
+    assert payment.model_dump(exclude_unset=True) == good | {"day": dt.date(2026, 1, 2)}
+    with sa.create_engine("sqlite://", poolclass=sa.NullPool).connect() as db:
+        Payment.__table__.create(db)
+        with sqlmodel.Session(db) as session:
+            session.add(payment)
+            assert session.exec(sqlmodel.select(Payment.day)).all() == [dt.date(2026, 1, 2)]

@@ -111,6 +111,13 @@ def _bounded(recursive: bool, node: JSON, config: JSON) -> Any:
         items = core.list_schema(node.pop("items_schema", None), fail_fast=True)
         gather = core.no_info_after_validator_function(lambda some: filled(set(), some), items)
         return core.chain_schema([gather, node | {"strict": False, "ref": None}], ref=ref)
+    if kind == "model" and hasattr(cls := node["cls"], "__table__"):
+        # The `__init__` of a SQLModel table takes the place of pydantic's checks, and makes none.
+        return core.no_info_after_validator_function(
+            lambda checked: cls(**{name: vars(checked)[name] for name in checked.model_fields_set}),
+            node | {"custom_init": False, "ref": None},
+            ref=ref,
+        )
     if kind == "union" and recursive:
         message = "Input should fit one member of the union"
         return {"custom_error_type": "union", "custom_error_message": message} | node
