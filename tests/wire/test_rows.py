@@ -342,6 +342,20 @@ async def test_a_failed_commit_fails_the_rows(count):
     assert (result["isError"], result["content"][-1]["text"]) == (True, "The commit failed")
 
 
+@pytest.mark.parametrize("item", [123456, "12345,"])
+async def test_all_that_was_yielded_before_a_late_failure_arrives(item):
+    def tool():
+        yield from [item] * 300_000
+        raise ToolError("The source broke")
+
+    result = await result_of(tool)
+    assert (result["isError"], result["content"][-1]["text"]) == (True, "The source broke")
+    if isinstance(item, str):
+        assert result["content"][0]["text"].count(item) == 300_000
+    else:
+        assert len(result["structuredContent"]["result"]) == 300_000
+
+
 @pytest.mark.parametrize(
     ("place", "hint"),
     [

@@ -157,7 +157,9 @@ class Source:
             self._summoned = True
             if not self._chunks:  # A thread may have added one before it could see the flag.
                 await self._news.wait()
-        if self.error:
+        # Once a part has gone, so does all that came before a failure.
+        has_more = self._chunks and self._batches_taken and self.stage is Stage.CLAIMED
+        if self.error and not has_more:
             raise self.error
         return bool(self._chunks)
 
