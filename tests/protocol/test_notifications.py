@@ -189,6 +189,8 @@ from simple_mcp import Context, SimpleMCP
 
 async def busy(ctx: Context):
     await ctx.report_progress(1)
+    await ctx.report_progress(2, message="Loaded")
+    await ctx.info("Crunching")
     open(sys.argv[1]).close()  # Blocks the loop until the client has heard.
 
 SimpleMCP(tools=[busy]).run()
@@ -198,16 +200,16 @@ SimpleMCP(tools=[busy]).run()
 @pytest.mark.posix
 def test_progress_leaves_before_a_busy_tool_goes_on(tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
-    lines = [initialize(), call("busy", meta={"progressToken": 1})]
+    lines = [initialize(), call("busy", meta={"progressToken": 1}, version=HANDSHAKE)]
     command = [sys.executable, "-c", BUSY_SERVER, gate]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         try:
             server.stdin.write(b"".join(json.dumps(line).encode() + b"\n" for line in lines))
             server.stdin.flush()
-            heard = [json.loads(server.stdout.readline()) for _ in lines]
+            heard = [json.loads(server.stdout.readline()) for _ in range(4)]
         finally:
             gate.open("w").close()
-    assert heard[1]["method"] == "notifications/progress"
+    assert heard[2]["params"]["message"] == "Loaded" and heard[3]["params"]["data"] == "Crunching"
 
 
 @pytest.mark.parametrize("version", ERAS)

@@ -147,8 +147,11 @@ class ResumedLink(Link, kw_only=True):
     async def notify(self, call: Call | None, message: JSON, *, asked: bool = True) -> bool:
         if message["method"] == "notifications/progress":
             self.on_progress(message["params"])
-        await asyncio.sleep(0)  # Or a busy tool would keep its lease from being renewed.
+        await self.drain()
         return True
+
+    async def drain(self) -> None:
+        await asyncio.sleep(0)  # Or a busy tool would keep its lease from being renewed.
 
     async def reply(self, call: Call, message: Any) -> None:
         if not self._pending:

@@ -31,7 +31,8 @@ class Reports:
             params["total"] = total
         if message is not None and "progress message" not in call.peer.revision.unknown:
             params["message"] = message
-        await self._send(notification("notifications/progress", params), asked=True)
+        report = notification("notifications/progress", params)
+        await self._send(report, asked=True, has_words=message is not None)
 
     async def log(self, level: str, data: Any, logger: str | None) -> None:
         if level not in LOG_LEVELS:
@@ -47,13 +48,16 @@ class Reports:
         if wanted and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
             params = {**present(level=level, logger=logger), "data": await resolve(data)}
             message = notification("notifications/message", params)
-            await self._send(message, asked=call.log_level is not None)
+            await self._send(message, asked=call.log_level is not None, has_words=True)
 
-    async def _send(self, message: JSON, *, asked: bool) -> None:
+    async def _send(self, message: JSON, *, asked: bool, has_words: bool) -> None:
         call, session = self._call, self._session
-        if call.refusal or await call.link.notify(call, message, asked=asked):
+        if call.refusal:
             return
-        if session and session.id:  # Its client may be listening on a GET stream.
+        if await call.link.notify(call, message, asked=asked):
+            if has_words:  # They may announce busy code. A bare count can wait for its burst.
+                await call.link.drain()
+        elif session and session.id:  # Its client may be listening on a GET stream.
             try:
                 await session.hub.publish(session.id, message)
             except Exception as error:
