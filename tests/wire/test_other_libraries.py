@@ -367,3 +367,29 @@ async def test_a_table_model_is_checked_as_an_argument_and_can_be_stored():
         with sqlmodel.Session(db) as session:
             session.add(payment)
             assert session.exec(sqlmodel.select(Payment.day)).all() == [dt.date(2026, 1, 2)]
+
+
+@pytest.mark.parametrize("hint", [list[Payment], Iterator[Payment], ...])
+async def test_a_numeric_column_fits_the_number_that_its_model_declares(hint):
+    rows = [Payment(id=1, day=dt.date(2026, 1, 2), total=Decimal("1.50"), cents=Decimal(150))]
+    expected = {"result": [{"id": 1, "day": "2026-01-02", "total": 1.5, "cents": 150}]}
+    assert await sent(rows, hint) == await sent(iter(rows), hint) == expected
+
+
+@pytest.mark.parametrize(
+    ("in_model", "hint", "expected"),
+    [
+        (False, float | str | None, "1.10"),
+        (False, float | Decimal, "1.10"),
+        (False, float | None, 1.1),
+        (True, float | Decimal, "1.10"),
+        (True, float | None, 1.1),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("neighbour", [1, np.int64(1), Decimal(1)], ids=type)
+async def test_a_decimal_is_sent_alike_whatever_is_beside_it(in_model, hint, expected, neighbour):
+    model = pydantic.create_model("Cell", price=hint, count=int)
+    record = model if in_model else make_dataclass("Cell", [("price", hint), ("count", int)])
+    cell = (model.model_construct if in_model else record)(price=Decimal("1.10"), count=neighbour)
+    assert await sent(cell, record) == {"price": expected, "count": 1}

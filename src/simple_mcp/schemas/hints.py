@@ -81,7 +81,7 @@ class Walk:
         options = [self.schema(one, **{} if one is NoneType else limits) for one in members]
         if len(options) == 1:
             return options[0]
-        return {"anyOf": options, CODE: Code(None, mirrors.of_union(options))}
+        return {"anyOf": options, CODE: Code(None, mirrors.of_union(options, self.output))}
 
     def _annotated(self, hint: Any, outer: JSON) -> JSON:
         base, *metadata = get_args(hint)

@@ -40,7 +40,10 @@ def of_generic(generic: Any, parts: list[JSON], limits: JSON) -> Any:
     return None if None in mirrors else constrained(generic[mirrors], limits)
 
 
-def of_union(options: list[JSON]) -> Any:
+def of_union(options: list[JSON], output: bool) -> Any:
+    kinds = [option.get("type") for option in options]
+    if output and "number" in kinds and "string" in kinds:
+        return None  # msgspec would round a Decimal, which can go exactly, as a string.
     try:
         return msgspec.json.Decoder(of_generic(Union, options, {})).type
     except TypeError:  # It can't tell the members apart.

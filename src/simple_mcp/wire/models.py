@@ -2,7 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from decimal import Decimal
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
@@ -68,22 +69,17 @@ class Serializer:
             unknown[mark] = item
             return mark
 
-        warnings = "error" if strict else "none"
-        options: JSON = {
-            "mode": "json",
-            "by_alias": True,
-            "warnings": warnings,
-            "fallback": leave_mark,
-        }
+        options: JSON = {"mode": "json", "by_alias": True, "fallback": leave_mark}
         try:
-            data = self._core.to_python(value, **options)
-        except TypeError:  # pandas's NaT passes pydantic's check as a time, and then breaks it.
-            data = self._for_missing_times.to_python(value, **options)
+            data = self._core.to_python(value, warnings="error", **options)
+        except (TypeError, ValueError):
+            data = self._fitting.to_python(value, warnings="error" if strict else "none", **options)
         return map_leaves(data, str, lambda text: unknown.get(text, text)) if unknown else data
 
     @cached_property
-    def _for_missing_times(self) -> "SchemaSerializer":
-        return self._compile(core_schema(self._hint, _with_missing_times))
+    def _fitting(self) -> "SchemaSerializer":
+        """Slower, but it takes what frames and databases leave in a model's fields."""
+        return self._compile(core_schema(self._hint, _for_fitting))
 
     def _compile(self, schema: Any) -> "SchemaSerializer":
         from pydantic_core import SchemaSerializer
@@ -111,14 +107,22 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
     return node
 
 
-def _with_missing_times(node: JSON, config: JSON) -> JSON:
-    if node["type"] == "datetime":
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
+def _for_fitting(node: JSON, config: JSON) -> JSON:
+    if node["type"] in ("datetime", "float", "int"):
+        fit = partial(_fit, node["type"])
+        node.setdefault("serialization", {"type": "function-wrap", "function": fit})
+    elif node["type"] == "union":  # A Decimal stays one where it may.
+        node["choices"].sort(key=lambda one: type(one) is dict and one["type"] in ("float", "int"))
     return _for_writing(node, config)
 
 
-def _unless_missing(time: Any, write: Callable[[Any], Any]) -> Any:
-    return None if is_missing(time) else write(time)
+def _fit(kind: str, value: Any, write: Callable[[Any], Any]) -> Any:
+    if kind == "datetime":  # pandas's NaT passes pydantic's check, and then breaks its serializer.
+        return None if is_missing(value) else write(value)
+    if type(value) is Decimal and kind == "float":
+        return write(float(value))
+    is_whole = type(value) is Decimal and value.is_finite() and value == value.to_integral_value()
+    return write(int(value) if is_whole else value)
 
 
 def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
