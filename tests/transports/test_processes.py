@@ -281,3 +281,17 @@ def test_records_that_a_slow_log_drops_are_counted():
     *kept, last = done.stderr.decode().splitlines()
     assert set(kept) == {"one more"}
     assert last == f"The log fell behind, and {1500 - len(kept)} records were dropped"
+
+
+@pytest.mark.parametrize(("own", "expected"), [(700, 2000), (100, 100), (50_000, 50_000)])
+def test_a_threshold_of_the_users_own_stays_with_the_collector(own, expected):
+    script = f"""
+import gc
+from simple_mcp import SimpleMCP, Tool
+
+gc.set_threshold({own})
+SimpleMCP(tools=[Tool(lambda: str(gc.get_threshold()[0]), name="threshold")]).run()
+"""
+    request = line_of(call("threshold"))
+    done = subprocess.run([sys.executable, "-c", script], input=request, capture_output=True)
+    assert f'"text":"{expected}"'.encode() in done.stdout

@@ -49,6 +49,8 @@ async def serve_stdio(transport: StdioTransport) -> int:
 def tune_memory() -> None:
     # What has been imported stays for good, and each full collection would visit it all.
     gc.freeze()
+    if gc.get_threshold()[0] == 700:  # The old default, at which a large result is visited often.
+        gc.set_threshold(2000)  # The default of newer Pythons.
     # glibc would unmap each large buffer, only to fault it in again for the next. It keeps freed
     # blocks up to the size of the largest that it has seen freed: see M_MMAP_THRESHOLD in
     # mallopt(3). This block is never touched, and so takes no memory.
