@@ -111,11 +111,11 @@ def _bounded(recursive: bool, node: JSON, config: JSON) -> Any:
         items = core.list_schema(node.pop("items_schema", None), fail_fast=True)
         gather = core.no_info_after_validator_function(lambda some: filled(set(), some), items)
         return core.chain_schema([gather, node | {"strict": False, "ref": None}], ref=ref)
-    if kind == "model" and hasattr(cls := node["cls"], "__table__"):
-        # The `__init__` of a SQLModel table takes the place of pydantic's checks, and makes none.
+    if kind == "model" and _checks_nothing(cls := node["cls"]):
+        node.pop("post_init", None)
         return core.no_info_after_validator_function(
-            lambda checked: cls(**{name: vars(checked)[name] for name in checked.model_fields_set}),
-            node | {"custom_init": False, "ref": None},
+            lambda one: cls(**{name: getattr(one, name) for name in one.__pydantic_fields_set__}),
+            node | {"cls": Checked, "custom_init": False, "ref": None},
             ref=ref,
         )
     if kind == "union" and recursive:
@@ -126,6 +126,15 @@ def _bounded(recursive: bool, node: JSON, config: JSON) -> Any:
         check = pattern_check(re.compile(node.pop("pattern")))
         return core.no_info_after_validator_function(check, node | {"ref": None}, ref=ref)
     return node
+
+
+class Checked:
+    """Holds a model's fields, once pydantic has checked them, and runs none of its code."""
+
+
+def _checks_nothing(cls: Any) -> bool:
+    """The `__init__` of a SQLModel table takes the place of pydantic's checks."""
+    return hasattr(cls, "__table__") and not cls.model_config.get("validate_assignment")
 
 
 def _tries(rule: Rule, value: Any, known: dict[tuple[int, int], int]) -> int:
