@@ -6,7 +6,7 @@ import ipaddress
 import json
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
@@ -383,6 +383,7 @@ async def test_a_numeric_column_fits_the_number_that_its_model_declares(hint):
         (False, float | Decimal, "1.10"),
         (False, float | None, 1.1),
         (True, float | Decimal, "1.10"),
+        (True, float | str, "1.10"),
         (True, float | None, 1.1),
     ],
     ids=str,
@@ -393,3 +394,44 @@ async def test_a_decimal_is_sent_alike_whatever_is_beside_it(in_model, hint, exp
     record = model if in_model else make_dataclass("Cell", [("price", hint), ("count", int)])
     cell = (model.model_construct if in_model else record)(price=Decimal("1.10"), count=neighbour)
     assert await sent(cell, record) == {"price": expected, "count": 1}
+
+
+async def test_a_table_models_own_code_runs_once():
+    class Login(sqlmodel.SQLModel, table=True):
+        model_config = {"validate_assignment": True}
+        name: str = sqlmodel.Field(primary_key=True)
+
+        @pydantic.field_validator("name")
+        @classmethod
+        def hashed(cls, name):
+            return f"hash({name})"
+
+    class Tag(sqlmodel.SQLModel, table=True):
+        name: str = sqlmodel.Field(primary_key=True)
+        slug: str = ""
+
+        def model_post_init(self, context):
+            self.slug = self.name.lower()
+
+        @pydantic.model_validator(mode="after")
+        def marked(self):
+            self.name += "!"
+            return self
+
+    assert (await read_as(Login, {"name": "a"})).name == "hash(a)"
+    assert (await read_as(Tag, {"name": "A"})).model_dump() == {"name": "A!", "slug": "a"}
+
+
+async def test_a_models_keys_are_compared_as_json_has_them():
+    assert await sent(Holder(value={("eu", 2020): 3})) == {"value": {"eu,2020": 3}}
+    assert "two keys" in await error_of(returning(Holder(value={True: 1, "true": 2})))
+
+
+@pytest.mark.parametrize("hint", [Iterable[int], Any])
+async def test_an_iterator_in_a_model_is_sent_whole_or_refused(hint):
+    model = pydantic.create_model("Report", ids=hint, last=dt.datetime | None)
+    for declared in (model, ...):
+        first, second = (model(ids=(n for n in (1, 2)), last=last) for last in (None, pd.NaT))
+        assert await sent(first, declared) == {"ids": [1, 2], "last": None}
+        message = await error_of(returning(second, declared))
+        assert "iterator inside a model" in message and "`$.ids`" in message

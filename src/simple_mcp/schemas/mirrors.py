@@ -41,8 +41,8 @@ def of_generic(generic: Any, parts: list[JSON], limits: JSON) -> Any:
 
 
 def of_union(options: list[JSON], output: bool) -> Any:
-    kinds = [option.get("type") for option in options]
-    if output and "number" in kinds and "string" in kinds:
+    kinds = [one.get("format", one.get("type")) for one in options if "enum" not in one]
+    if output and "number" in kinds and ("string" in kinds or "decimal" in kinds):
         return None  # msgspec would round a Decimal, which can go exactly, as a string.
     try:
         return msgspec.json.Decoder(of_generic(Union, options, {})).type

@@ -1,9 +1,10 @@
 """Writing values as pydantic does. Only this and `schemas/models.py` know that library."""
 
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import cached_property, lru_cache, partial
+from inspect import getgeneratorstate, isgenerator
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
@@ -104,25 +105,48 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
         node.setdefault("serialization", own | {"function": _untyped})
     elif node["type"] == "dict" and node.get("keys_schema", {}).get("type") in ("any", "union"):
         node.setdefault("serialization", {"type": "function-wrap", "function": _unless_keys_merge})
+    elif node["type"] == "generator":
+        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_spent})
     return node
 
 
 def _for_fitting(node: JSON, config: JSON) -> JSON:
-    if node["type"] in ("datetime", "float", "int"):
-        fit = partial(_fit, node["type"])
-        node.setdefault("serialization", {"type": "function-wrap", "function": fit})
-    elif node["type"] == "union":  # A Decimal stays one where it may.
-        node["choices"].sort(key=lambda one: type(one) is dict and one["type"] in ("float", "int"))
+    if node["type"] in ("datetime", "date", "timedelta"):
+        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
+    elif node["type"] in AS_NUMBER:
+        node.setdefault("serialization", AS_NUMBER[node["type"]])
+    elif node["type"] == "union":
+        members = [one for one in node["choices"] if type(one) is dict]
+        if any(one["type"] in ("str", "decimal") for one in members):  # So a Decimal goes exactly.
+            for one in members:
+                if one.get("serialization") in AS_NUMBER.values():
+                    del one["serialization"]
     return _for_writing(node, config)
 
 
-def _fit(kind: str, value: Any, write: Callable[[Any], Any]) -> Any:
-    if kind == "datetime":  # pandas's NaT passes pydantic's check, and then breaks its serializer.
-        return None if is_missing(value) else write(value)
-    if type(value) is Decimal and kind == "float":
-        return write(float(value))
-    is_whole = type(value) is Decimal and value.is_finite() and value == value.to_integral_value()
-    return write(int(value) if is_whole else value)
+def _unless_missing(time: Any, write: Callable[[Any], Any]) -> Any:
+    """pandas's NaT passes pydantic's check, and then breaks its serializer."""
+    return None if is_missing(time) else write(time)
+
+
+def _as_number(kind: type, value: Any, write: Callable[[Any], Any]) -> Any:
+    fits = type(value) is Decimal and (kind is float or (value.is_finite() and value == int(value)))
+    return write(kind(value) if fits else value)
+
+
+AS_NUMBER = {
+    kind.__name__: {"type": "function-wrap", "function": partial(_as_number, kind)}
+    for kind in (int, float)
+}
+
+
+def _unless_spent(items: Any, write: Callable[[Any], Any]) -> Any:
+    """A value may be written more than once, and the second time an iterator would be empty."""
+    is_new = isgenerator(items) and getgeneratorstate(items) == "GEN_CREATED"
+    # That of a field of `Iterable[...]` counts what it has given.
+    if is_new or getattr(items, "index", None) == 0 or not isinstance(items, Iterator):
+        return write(items)
+    return ToolError("Cannot send this iterator inside a model: use a list, and annotate it as one")
 
 
 def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
@@ -130,8 +154,13 @@ def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
 
 
 def _unless_keys_merge(pairs: Any, write: Callable[[Any], Any]) -> Any:
-    is_ambiguous = isinstance(pairs, dict) and len(set(map(str, pairs))) < len(pairs)
-    return ToolError(SAME_KEYS) if is_ambiguous else write(pairs)
+    if isinstance(pairs, dict) and not set(map(type, pairs)) <= {str}:
+        from pydantic_core import to_jsonable_python
+
+        keys = to_jsonable_python(dict.fromkeys(pairs), bytes_mode="hex", serialize_unknown=True)
+        if len(keys) < len(pairs):
+            return ToolError(SAME_KEYS)
+    return write(pairs)
 
 
 def _base64(data: bytes) -> str:
@@ -149,11 +178,14 @@ def _untyped(value: Any) -> Any:
         return serializer_for(type(value)).to_data(value)
     if type(value) is bytes:
         return _base64(value)
+    if isinstance(value, Iterator):
+        return _unless_spent(value, lambda items: list(map(_untyped, items)))
     return None if is_missing(value) else value
 
 
 def _untyped_pairs(pairs: Any) -> Any:
-    return {_untyped(key): _untyped(item) for key, item in pairs.items()}
+    keys = (_base64(key) if type(key) is bytes else key for key in pairs)
+    return dict(zip(keys, map(_untyped, pairs.values()), strict=True))
 
 
 def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
