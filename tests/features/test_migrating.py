@@ -9,6 +9,8 @@ import sys
 import threading
 import typing
 from contextlib import asynccontextmanager
+from datetime import date, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import httpx
@@ -21,11 +23,12 @@ from mcp.server.mcpserver import Resolve
 from mcp.server.mcpserver import exceptions as theirs
 from mcp.server.mcpserver.resources import TextResource
 from mcp.server.mcpserver.tools import Tool as TheirTool
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from support.listeners import accept, eventually
 from support.messages import ERAS, HANDSHAKE, PREFIX, call, connect, initialize, text_of
 from support.programs import ROOT
 from support.servers import free_port
+from support.tools import read_as, refusal_of
 
 from simple_mcp import Context, MCPError, Prompt, Resource, SimpleMCP, Tool, User
 from simple_mcp.testing import Client
@@ -264,6 +267,10 @@ class TestWhatDiffers:
     async def test_unknown_arguments(self):
         assert "Unknown field 'b'" in text_of(await result_of(lambda a: a, {"a": 1, "b": 2}))
 
+        class Lenient(BaseModel, extra="ignore"): ...
+
+        assert "Unknown field 'b'" in await refusal_of(Lenient, {"b": 2})
+
     async def test_wrong_arguments(self):
         def tool(a: int, b: int): ...
 
@@ -275,6 +282,16 @@ class TestWhatDiffers:
             return repr((a, b, c))
 
         assert text_of(await result_of(tool, {"a": 1, "b": "[2]", "c": None})) == "('1', [2], 3)"
+
+    async def test_loose_spellings(self):
+        loose = [(bool, 1), (bool, "yes"), (datetime, "2026-01-02"), (datetime, 9), (timedelta, 9)]
+        for hint, value in loose:
+            assert "`$.value`" in await refusal_of(hint, value)
+        assert await read_as(datetime | date, "2026-01-02") == date(2026, 1, 2)
+
+    async def test_unions_with_text(self):
+        assert await read_as(Path | str, "a//b") == Path("a/b")
+        assert await read_as(str | Path, "a//b") == "a//b"
 
     async def test_bytes(self):
         def tool(a: bytes, b: bytes | str):
@@ -322,6 +339,12 @@ class TestWhatDiffers:
         result = await result_of(tool)
         assert (text_of(result), result["structuredContent"]) == ('{"a":1}', {"a": 1})
 
+    async def test_aliases(self):
+        class Row(BaseModel):
+            id: int = Field(alias="_id")
+
+        assert (await result_of(lambda: Row(_id=1)))["structuredContent"] == {"_id": 1}
+
     async def test_wrong_results(self):
         def strict() -> dict:
             return "None found"
@@ -343,6 +366,15 @@ class TestWhatDiffers:
         for reading in (read(nothing), read(lambda path: path, "a://x/../y", "a://{path*}")):
             with pytest.raises(MCPError, match="not found"):
                 await reading
+
+    async def test_templates(self):
+        for template, uri, expected in [
+            ("x://{name}.{ext}", "x://a.b.c", "a b.c"),
+            ("x://{+name}.{ext}", "x://a.b.c", "a.b c"),
+            ("x://{name}{?ext}", "x://a?ext=b+c", "a b+c"),
+        ]:
+            [contents] = await read(lambda name, ext="": f"{name} {ext}", uri, template)
+            assert contents["text"] == expected
 
     def test_resource_classes(self):
         with refused("use simple_mcp.Resource(uri, fn)"):
@@ -382,6 +414,14 @@ class TestWhatDiffers:
     def test_completions(self):
         with refused("takes value, argument, arguments, ref, not context"):
             SimpleMCP().completion()(lambda ref, argument, context: None)
+
+    async def test_logs_to_the_client(self, caplog):
+        def tool(first: str, second: str, ctx: Context):
+            ctx.wait(ctx.log(first, second))
+
+        assert "isError" not in await result_of(tool, {"first": "info", "second": "hello"})
+        assert (await result_of(tool, {"first": "hello", "second": "info"}))["isError"]
+        assert "takes a level first" in caplog.text
 
     async def test_session_ids(self):
         def tool(ctx: Context):
@@ -437,6 +477,14 @@ class TestWhatDiffers:
         server = SimpleMCP(lifespan=lifespan)
         async with Client(server), Client(server, protocol_version=HANDSHAKE):
             assert entered == [server]
+
+        def seen(ctx: Context):
+            return ctx.request_context.lifespan_context
+
+        outer = SimpleMCP(lifespan=lambda app: contextlib.nullcontext("outer"))
+        outer.mount(SimpleMCP(tools=[seen], lifespan=lambda app: contextlib.nullcontext("own")))
+        async with Client(outer) as client:
+            assert text_of(await client.call_tool("seen")) == "own"
 
     def test_middleware(self):
         class Audit(of_fastmcp("Middleware", __call__=lambda self, context, call_next: None)): ...

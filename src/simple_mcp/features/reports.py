@@ -36,7 +36,8 @@ class Reports:
 
     async def log(self, level: str, data: Any, logger: str | None) -> None:
         if level not in LOG_LEVELS:
-            raise ValueError(f"A log level is one of {', '.join(LOG_LEVELS)}, not {level!r}")
+            levels = ", ".join(LOG_LEVELS)
+            raise ValueError(f"ctx.log takes a level first, one of {levels}, not {level!r}")
         call = self._call
         if self._session and not self._level_is_read:
             try:
