@@ -45,7 +45,7 @@ class Parameters:
 
     def _hints(self, target: Any, names: set[str]) -> dict[str, Any]:
         written = inspect.unwrap(code_of(inspect.unwrap(target)))
-        annotations = getattr(written, "__annotations__", {})
+        annotations = {**getattr(written, "__annotations__", {}), **_redeclared(target)}
         wanted = types.SimpleNamespace(
             __annotations__={name: annotations[name] for name in names & annotations.keys()}
         )
@@ -124,6 +124,16 @@ def Depends(fn: Callable[..., Any]) -> Any:
 
 def is_generator(code: Any) -> bool:
     return inspect.isasyncgenfunction(code) or inspect.isgeneratorfunction(code)
+
+
+def _redeclared(target: Any) -> dict[str, Any]:
+    """The annotations that a decorator, or whatever generated a function, has put on it."""
+    own = dict(target.__annotations__) if inspect.isfunction(target) else {}
+    if isinstance(signature := getattr(target, "__signature__", None), inspect.Signature):
+        given = {name: one.annotation for name, one in signature.parameters.items()}
+        given["return"] = signature.return_annotation
+        own |= {name: hint for name, hint in given.items() if hint is not signature.empty}
+    return own
 
 
 def _belongs_to_class(fn: Any) -> bool:

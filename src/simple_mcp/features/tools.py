@@ -129,6 +129,8 @@ class Tool(Definition):
         for absent in fields.keys() - values.keys():
             if fields[absent].required:
                 raise ValueError(f"Object missing required field `{absent}`")
+            if absent and (factory := fields[absent].factory):
+                values[absent] = factory()
         return values
 
     async def call(self, call: Call) -> JSON:

@@ -3,7 +3,9 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from copy import deepcopy
+from functools import partial
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin
 
 import msgspec
@@ -30,14 +32,17 @@ class Field(NamedTuple):
 def field_of(name: str, hint: Any, default: Any = NO_DEFAULT, *, optional: bool = False) -> Field:
     """pydantic's `Field(...)` may stand in the place of a default, or bring one in `Annotated`."""
     required = default is NO_DEFAULT and not optional
+    # Or what one call adds to `[]` would be there for the next caller.
+    is_mutable = not (isinstance(default, Hashable) or models.is_field(default))
+    factory = partial(deepcopy, default) if is_mutable else None
     if type(hint) is type and not models.is_field(default):
-        return Field(name, hint, required, default)
+        return Field(name, hint, required, default, factory)
     hint, required = _unqualified(hint, required)
     if models.is_field(default):
         hint, default, required = Annotated[hint, default], NO_DEFAULT, True
-    field = Field(name, hint, required, default)
+    field = Field(name, hint, required, default, factory)
     for info in filter(models.is_field, getattr(unalias(hint), "__metadata__", ())):
-        if required and (found := models.default_of(info)):
+        if required and (found := models.default_of(info, hint)):
             field = field._replace(required=False, default=found[0], factory=found[1])
         if paths := models.paths_of(info):
             if any(len(path) > 1 for path in paths):

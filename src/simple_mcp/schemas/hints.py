@@ -24,6 +24,7 @@ from ..wire.rows import Rows
 from ..wire.streams import Stream
 from . import mirrors
 from .fields import NO_DEFAULT, UNIONS, Field, fields_of, is_record, unalias
+from .leaves import READERS
 from .metadata import read_metadata
 from .mirrors import CannotConstrain, constrained
 from .models import belongs_to_pydantic, pydantic_schema
@@ -124,6 +125,8 @@ class Walk:
         pattern = limits.pop("pattern", None)
         mirror = mirrors.of_leaf(hint, limits, self.output)
         convert = partial(msgspec.convert, type=mirror)
+        if not self.output and hint in READERS:
+            return Code(partial(READERS[hint], constrained(hint, limits)), mirror, True)
         if pattern:
             check = pattern_check(re.compile(pattern))
             return Code(lambda value: check(convert(value)), whole=True)

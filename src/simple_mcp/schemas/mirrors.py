@@ -31,8 +31,11 @@ def of_leaf(hint: Any, limits: JSON, output: bool) -> Any:
         bounds = {} if limits.keys() & {"ge", "gt"} else {"ge": -sys.float_info.max}
         bounds |= {} if limits.keys() & {"le", "lt"} else {"le": sys.float_info.max}
         return constrained(float, limits | bounds) if limits else int | constrained(float, bounds)
-    # msgspec would take a number for a Decimal.
-    return str if output and hint is Decimal else constrained(hint, limits)
+    if hint is Decimal and output:  # msgspec would take a number for it.
+        return str
+    if hint is Decimal and not limits:  # In every spelling, NaN and infinity have an N.
+        return Annotated[str, msgspec.Meta(pattern=r"\A[^nN]*\Z")] | int | float
+    return constrained(hint, limits)
 
 
 def of_generic(generic: Any, parts: list[JSON], limits: JSON) -> Any:

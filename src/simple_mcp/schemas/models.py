@@ -33,11 +33,16 @@ def is_constraint(item: Any) -> bool:
     return type(item).__module__.startswith(("annotated_types", "pydantic"))
 
 
-def default_of(field: Any) -> tuple[Any, Callable[[], Any]] | None:
+def default_of(field: Any, hint: Any) -> tuple[Any, Callable[[], Any]] | None:
     """If it has a default: that, or a function if it is made anew, and what gives it."""
     if field.is_required():
         return None
     make = partial(field.get_default, call_default_factory=True)
+    if field.validate_default:
+        from pydantic import create_model
+
+        holder: Any = create_model("Default", value=hint)
+        return field.default_factory or field.default, lambda: holder().value
     return field.default_factory or field.default, make
 
 
