@@ -22,6 +22,7 @@ from simple_mcp import (
     Limits,
     MCPError,
     SimpleMCP,
+    Text,
     Tool,
     ToolError,
     User,
@@ -569,3 +570,33 @@ async def test_a_list_function_cannot_switch_tasks_on(caplog):
 def test_a_mistaken_setting_shows_at_once(mistake):
     with pytest.raises((ValueError, TypeError)):
         mistake()
+
+
+async def passing_on(ctx, call_next):
+    return await call_next(ctx)
+
+
+@pytest.mark.parametrize("middleware", [[], [passing_on]])
+@pytest.mark.parametrize("size", [1, 1_000_000])
+async def test_a_run_that_ends_just_after_its_cancellation_rolls_back(build, middleware, size):
+    began, released, closed = asyncio.Event(), asyncio.Event(), asyncio.Future()
+
+    async def transaction():
+        try:
+            yield
+            closed.set_result("committed")
+        except BaseException as error:
+            closed.set_result(type(error))
+            raise
+
+    async def job(db=Depends(transaction)):
+        began.set()
+        await released.wait()
+        return "x" if size == 1 else Text("x" * size)
+
+    async with Client(build(job, middleware=middleware)) as client:
+        named = await start(client)
+        await soon(began.wait())
+        await client.request("tasks/cancel", named)
+        released.set()
+        assert await soon(closed) is asyncio.CancelledError

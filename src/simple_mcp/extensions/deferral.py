@@ -153,6 +153,9 @@ class ResumedLink(Link, kw_only=True):
     async def drain(self) -> None:
         await asyncio.sleep(0)  # Or a busy tool would keep its lease from being renewed.
 
+    async def before_commit(self) -> None:
+        await self.write(b"", True)
+
     async def reply(self, call: Call, message: Any) -> None:
         if not self._pending:
             size = 0
@@ -160,8 +163,7 @@ class ResumedLink(Link, kw_only=True):
                 async for piece in pieces:
                     call.check_size(size := size + len(piece))
                     await self.write(piece, False)
-            await self.write(b"", bool(call.scope.exits))
-            await call.close(call.scope)
+            await call.commit(call.scope)
         call.answered = True
         threads.settle(self.outcome, self._pending)
 

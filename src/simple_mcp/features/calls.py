@@ -140,6 +140,9 @@ class Link(msgspec.Struct, eq=False, kw_only=True, dict=True):
         """Whether the client takes a call's streams as they are, and needs no text about them."""
         return False
 
+    async def before_commit(self) -> None:
+        """Scopes are about to close as a success. This may yet stop the call."""
+
     async def drain(self) -> None:
         """Wait while the reader is behind."""
         raise NotImplementedError
@@ -321,6 +324,12 @@ class Call(msgspec.Struct, eq=False):
         finally:
             del error  # Its traceback holds this frame.
 
+    async def commit(self, scope: Scope) -> None:
+        """Close a scope whose run has given its result, which is yet to be sent."""
+        if scope.exits:
+            await self.link.before_commit()
+        await self.close(scope)
+
     async def _end_runs_left_behind(self, scope: Scope) -> None:
         """Middleware may have returned while a task of its own is still inside `call_next`."""
         tasks = list(scope.nested.values())
@@ -347,7 +356,7 @@ class Call(msgspec.Struct, eq=False):
         # A lazy stream may draw on any other source of its run.
         kept = scope.release(read if spooling or not read else scope.sources)
         try:
-            await self.close(scope)
+            await self.commit(scope)
         except BaseException:
             for source in kept:
                 source.stop()

@@ -79,7 +79,7 @@ async def _run_to_the_end(call: Call, outer: Scope, inner: Handler) -> JSON:
             raise verdict
         with suppress(HoldsStreams):
             copy: JSON = msgspec.json.decode(dumps(result))
-            await call.close(scope)
+            await call.commit(scope)
             return copy
         copy, spools = await call.detach(scope, result, spooling=True)
         outer.sources += spools

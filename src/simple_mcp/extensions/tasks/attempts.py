@@ -115,9 +115,12 @@ class Attempt:
     async def _write(self, piece: bytes, commits: bool) -> None:
         """A full store, or the loss of the task, shows while the scopes can still roll back."""
         self._unstored += piece
-        await self._store_all_but(TAIL_SIZE if commits else CHUNK_SIZE)
-        if commits:
-            await self._persist(self._renew)
+        try:
+            await self._store_all_but(TAIL_SIZE if commits else CHUNK_SIZE)
+            if commits:
+                await self._persist(self._renew)
+        except Lost:
+            await asyncio.Future()  # The next renewal finds that too, and cancels the call.
 
     async def _store_all_but(self, size: int) -> None:
         while len(self._unstored) > size:
