@@ -1,6 +1,7 @@
 """The contract of tasks, on both stores."""
 
 import asyncio
+import decimal
 import json
 import threading
 from collections.abc import Iterator
@@ -600,3 +601,12 @@ async def test_a_run_that_ends_just_after_its_cancellation_rolls_back(build, mid
         await client.request("tasks/cancel", named)
         released.set()
         assert await soon(closed) is asyncio.CancelledError
+
+
+async def test_a_task_has_the_context_variables_of_the_start_up(build):
+    def job():
+        return str(round(decimal.Decimal("2.665"), 2))
+
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        async with Client(build(job)) as client:
+            assert text_of(await client.call_tool("job")) == "2.67"

@@ -104,7 +104,8 @@ class Deferred(msgspec.Struct):
         link.edge = link
         request = {"jsonrpc": "2.0", "id": 0, "method": self.method, "params": self.params}
         call = dispatcher.admit(msgspec.json.decode(dumps(request)), link, link, self.user)
-        call.task = threads.spawn(dispatcher.serve(call))
+        variables = dispatcher.lifespan.variables.copy()
+        call.task = loop.create_task(dispatcher.serve(call), context=variables)
         try:
             yield link.outcome
         finally:

@@ -68,7 +68,7 @@ class Lifespans:
         self._of_extensions: dict[object, Lifespan] = {}
         self._users = 0
         # Those of the start-up, never those of a request that happens to come first.
-        self._variables = copy_context()
+        self.variables = copy_context()
 
     def add(self, owner: object, opener: Opener, *, last: bool = False) -> Lifespan:
         """A server that is mounted twice has it once."""
@@ -78,7 +78,7 @@ class Lifespans:
 
     async def enter(self) -> None:
         while closed := [one for one in self._all() if not one.ready]:
-            await closed[0].enter(self._variables)
+            await closed[0].enter(self.variables)
         self.ready = True
 
     async def leave(self) -> None:
@@ -90,7 +90,7 @@ class Lifespans:
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
         self._users += 1
-        self._variables = copy_context()
+        self.variables = copy_context()
         try:
             await self.enter()
             yield
