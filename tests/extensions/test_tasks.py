@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import date
 from uuid import UUID
 
 import pytest
@@ -610,3 +611,18 @@ async def test_a_task_has_the_context_variables_of_the_start_up(build):
     with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
         async with Client(build(job)) as client:
             assert text_of(await client.call_tool("job")) == "2.67"
+
+
+async def test_an_answer_that_only_its_type_refuses_is_asked_for_again(build):
+    async def job(ctx: Context):
+        return str((await ctx.elicit("Which day?", date)).data)
+
+    async with Client(build(job), capabilities=DECLARED) as client:
+        named, messages = await start(client), []
+        for day in ("2026-02-30", "2026-02-28"):
+            task = await until(client, named, status="input_required")
+            messages.append(task.get("statusMessage"))
+            answers = {key: accept(value=day) for key in task["inputRequests"]}
+            await client.request("tasks/update", named | {"inputResponses": answers})
+        assert text_of((await until(client, named, status="completed"))["result"]) == "2026-02-28"
+    assert messages[0] is None and "date" in messages[1]

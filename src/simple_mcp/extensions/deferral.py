@@ -72,11 +72,11 @@ class Deferred(msgspec.Struct):
     def checked_answer(key: str, question: JSON, response: Any) -> JSON:
         """What to add to `answers`. Raises `MCPError` if `response` doesn't fit the question."""
         try:
-            reply = msgspec.convert(response, REPLIES[question["method"]])
+            msgspec.convert(response, REPLIES[question["method"]])
+            if schema := question["params"].get("requestedSchema"):
+                form_for(schema).answer(response)
         except ValueError as error:
             raise malformed(error) from None
-        if schema := question["params"].get("requestedSchema"):
-            form_for(schema).answer(reply)
         return {identity_of(key, question): response}
 
     @asynccontextmanager
@@ -137,6 +137,7 @@ class ResumedLink(Link, kw_only=True):
         revision = REVISIONS[deferred.protocol_version]
         call.peer = Peer(revision, deferred.capabilities, None, deferred.client_info)
         questions.answers, questions.state = deferred.answers, deferred.state
+        questions.on_malformed = lambda error: self.on_progress({"message": error.message})
 
     def finish(self, call: Call, result: JSON) -> JSON:
         return self.modern.finish(call, result)

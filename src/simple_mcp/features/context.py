@@ -15,7 +15,7 @@ from ..wire.users import User
 from .advice import no_attribute, refuse_options
 from .calls import CLOSING, HANDLING, Call
 from .forms import Answer, Choice, form_for
-from .questions import Questions, Root, Roots, Sample
+from .questions import Questions, Root, Roots, Sample, reader_of
 from .reports import reports_of
 from .sampling import sampling_params
 
@@ -186,13 +186,14 @@ class Context(Generic[Lifespan]):
         questions = _questions(self.__call, "elicitation", "form")
         form = form_for(schema, self.__call.peer.revision)
         params = {"message": message, "requestedSchema": form.schema}
-        return form.answer(questions.ask("elicitation/create", params, key, Choice))
+        return questions.ask("elicitation/create", params, key, form.answer)
 
     async def elicit_url(self, message: str, url: str, *, key: str | None = None) -> Answer[None]:
         """Ask the user to open a page, for what must not pass through the client."""
         questions = _questions(self.__call, "elicitation", "url")
         params = {"mode": "url", "message": message, "url": url}
-        return Answer(questions.ask("elicitation/create", params, key, Choice).action, None)
+        choice = questions.ask("elicitation/create", params, key, reader_of(Choice))
+        return Answer(choice.action, None)
 
     async def sample(
         self, messages: Any, *, max_tokens: int = 1024, key: str | None = None, **options: Any
@@ -202,10 +203,10 @@ class Context(Generic[Lifespan]):
         options["max_tokens"] = max_tokens
         params, feature = await sampling_params(messages, options, self.__call.peer)
         questions = _questions(self.__call, "sampling", feature)
-        return questions.ask("sampling/createMessage", params, key, Sample)
+        return questions.ask("sampling/createMessage", params, key, reader_of(Sample))
 
     async def list_roots(self, *, key: str | None = None) -> list[Root]:
-        return _questions(self.__call, "roots").ask("roots/list", {}, key, Roots).roots
+        return _questions(self.__call, "roots").ask("roots/list", {}, key, reader_of(Roots)).roots
 
 
 def context_of(call: Call, lifespan: Any = None) -> Context:

@@ -13,7 +13,6 @@ from ..schemas.validation import compile_schema
 from ..wire.errors import ToolError, excerpt
 from ..wire.messages import JSON, present
 from ..wire.revisions import LATEST, Revision
-from .questions import malformed
 
 T = TypeVar("T")
 
@@ -64,13 +63,12 @@ class Form:
     def _read_by_hint(self, content: JSON) -> Any:
         return self._reader.read({"value": content} if self._is_record else content)["value"]
 
-    def answer(self, choice: Choice) -> Answer[Any]:
+    def answer(self, response: Any) -> Answer[Any]:
+        """Raises ValueError."""
+        choice = msgspec.convert(response, Choice)
         if choice.action != "accept":
             return Answer(choice.action, None)
-        try:
-            return Answer("accept", self._read(choice.content or {}))
-        except ValueError as error:
-            raise malformed(error) from None
+        return Answer("accept", self._read(choice.content or {}))
 
 
 _form_of_type = lru_cache(maxsize=256)(Form)

@@ -1,7 +1,8 @@
 """Questions to the client and their answers, as one run of a handler sees them."""
 
 from collections import Counter
-from typing import Literal, TypeVar
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -51,6 +52,8 @@ class Questions:
         self.offered_for: list[str] | None = None
         self.pending: dict[str, JSON] = {}
         self.rounds = 0
+        # Where the client can't just send its request again: it is told, and asked once more.
+        self.on_malformed: Callable[[MCPError], object] | None = None
         self._asked: Counter[str] = Counter()
 
     def take_pending(self) -> dict[str, JSON]:
@@ -58,7 +61,7 @@ class Questions:
         pending, self.pending, self._asked = self.pending, {}, Counter()
         return pending
 
-    def ask(self, method: str, params: JSON, key: str | None, reply: type[T]) -> T:
+    def ask(self, method: str, params: JSON, key: str | None, read: Callable[[Any], T]) -> T:
         question = {"method": method, "params": params}
         # From the content and not the order, which `gather` doesn't keep between runs.
         key = key or f"{method.partition('/')[0]}-{digest(question)[:8]}"
@@ -68,13 +71,20 @@ class Questions:
         identity = identity_of(key, question)
         if key in self.offered and (self.offered_for is None or identity in self.offered_for):
             self.answers.setdefault(identity, self.offered[key])
-        if identity not in self.answers:
-            self.pending[key] = question
-            raise InputRequired
-        try:
-            return msgspec.convert(self.answers[identity], reply)
-        except ValueError as error:
-            raise malformed(error) from None
+        if identity in self.answers:
+            try:
+                return read(self.answers[identity])
+            except ValueError as error:
+                if not self.on_malformed:
+                    raise malformed(error) from None
+                self.on_malformed(malformed(error))
+                del self.answers[identity]
+        self.pending[key] = question
+        raise InputRequired
+
+
+def reader_of(reply: type[T]) -> Callable[[Any], T]:
+    return lambda response: msgspec.convert(response, reply)
 
 
 def identity_of(key: str, question: JSON) -> str:

@@ -110,7 +110,7 @@ class Attempt:
     def _report(self, progress: JSON) -> None:
         numbers = (f"{progress[key]:.15g}" for key in ("progress", "total") if key in progress)
         amount, message = "/".join(numbers), storable(str(progress.get("message") or ""))
-        self._message = f"{message} ({amount})" if message else amount
+        self._message = f"{message} ({amount})" if message and amount else message or amount
 
     async def _write(self, piece: bytes, commits: bool) -> None:
         """A full store, or the loss of the task, shows while the scopes can still roll back."""
@@ -152,7 +152,9 @@ class Attempt:
         if self._record.rounds >= (bound := self._node.server.limits.rounds):
             cause = f"The rounds of questions are over the limit of {bound} (Limits.rounds)"
             raise MCPError(INTERNAL_ERROR, cause)
-        await self._persist(lambda record: record.ask(questions), **{REQUEST: request})
+        await self._persist(
+            lambda record: record.ask(questions, self._message), **{REQUEST: request}
+        )
 
 
 def _count_chunks(chunks: int, record: Record) -> None:

@@ -79,8 +79,9 @@ class Record(msgspec.Struct, omit_defaults=True):
         self.become("working")
         self.ticket += 1
 
-    def ask(self, questions: JSON) -> None:
+    def ask(self, questions: JSON, message: str | None) -> None:
         self.become("input_required")
+        self.message = message
         self.rounds += 1
         suffix = f"~{self.rounds}" if self.rounds > 1 else ""  # No key may come twice.
         self.questions = {key + suffix: (key, one) for key, one in questions.items()}
