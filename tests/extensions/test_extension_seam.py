@@ -122,6 +122,30 @@ async def test_it_can_feed_a_listener_with_streams_and_end_it():
         assert (await anext(events))["error"]["message"] == "The log has closed"
 
 
+async def test_a_streamed_notification_ends_before_its_listener_does():
+    server, audit = build()
+    began, released = asyncio.Event(), asyncio.Event()
+
+    async def news():
+        yield "x" * 500_000
+        began.set()
+        await released.wait()
+        yield "y"
+
+    listen = request("subscriptions/listen", {"notifications": {"audit": True}})
+    async with (
+        serve(app := HttpTransport(server)) as url,
+        connect(url) as peer,
+        peer.stream(listen) as response,
+    ):
+        audit.news.put_nowait(Text(news()))
+        await began.wait()
+        app.events.end_streams()
+        asyncio.get_running_loop().call_later(0.05, released.set)  # Time enough to be cut off.
+        _, notification, reply = [event async for event in events_in(response)]
+    assert len(notification["params"]["news"]) == 500_001 and "result" in reply
+
+
 async def test_a_session_id_carries_only_the_extension_for_apps():
     def declared(ctx: Context):
         return ctx.client_capabilities.get("extensions", "none")

@@ -1,8 +1,9 @@
 """The methods by which a client says what it wants to hear."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
 
 from ..bus.hub import SETTINGS
 from ..bus.memory import LEVEL
@@ -48,11 +49,14 @@ class Subscriptions:
             if call.link.session:  # On a connection, no stream closes to say so.
                 params = {**tag, "requestId": call.request_id}
                 call.trailer = notification("notifications/cancelled", params)
+            send = partial(_send, call, tag, sending := asyncio.Lock())
             for feed in feeds:
-                relay = asyncio.create_task(_relay_or_end(call, feed, tag, listener))
+                relay = asyncio.create_task(_relay_or_end(feed, send, listener))
                 stack.push_async_callback(outwait, [relay])
                 stack.callback(relay.cancel)
-            await _relay(call, listener, tag)
+            async for message in listener:
+                await send(message)
+            await sending.acquire()  # A feed's streamed message must end before its relay does.
         return dict(tag)
 
     async def _agree(self, call: Call) -> tuple[list[str], list[str], JSON]:
@@ -89,16 +93,19 @@ class Subscriptions:
         return await _remember(call, SUBSCRIBED + checked_uri(call, call.params.get("uri")), None)
 
 
-async def _relay(call: Call, messages: AsyncIterator[JSON], tag: JSON) -> None:
-    async for message in messages:
+async def _send(call: Call, tag: JSON, sending: asyncio.Lock, message: JSON) -> None:
+    async with sending:
         await call.link.notify(call, {**message, "params": message.get("params", {}) | tag})
 
 
-async def _relay_or_end(call: Call, feed: AsyncIterator[JSON], tag: JSON, ours: Listener) -> None:
+async def _relay_or_end(
+    feed: AsyncIterator[JSON], send: Callable[[JSON], Awaitable[None]], ours: Listener
+) -> None:
     try:
-        await _relay(call, feed, tag)
+        async for message in feed:
+            await send(message)
     except Exception as error:  # Its client must learn that it may miss something.
-        ours.mailbox.close(call.disclose(error))
+        ours.mailbox.close(ours.call.disclose(error))
 
 
 def _check_size(call: Call, uris: Collection[str]) -> None:
