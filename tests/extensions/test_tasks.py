@@ -626,3 +626,14 @@ async def test_an_answer_that_only_its_type_refuses_is_asked_for_again(build):
             await client.request("tasks/update", named | {"inputResponses": answers})
         assert text_of((await until(client, named, status="completed"))["result"]) == "2026-02-28"
     assert messages[0] is None and "date" in messages[1]
+
+
+async def test_what_runs_before_a_task_is_made_runs_once(build):
+    charged = []
+
+    def charge(ctx: Context):
+        charged.append(dict(ctx.headers))
+
+    async with Client(build(plain, Task(before=charge))) as client:
+        assert "isError" not in await client.call_tool("job", {"count": 1})
+    assert len(charged) == 1

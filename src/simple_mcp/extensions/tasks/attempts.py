@@ -16,6 +16,7 @@ from ..deferral import Deferred
 from .records import INTERNAL_ERROR, JSON, RECORD, REQUEST, Entry, Record, Records, storable
 
 T = TypeVar("T")
+logger = logging.getLogger("simple_mcp")
 
 CHUNK_SIZE = 256 * 1024
 # The end of a result stays in the record, if it is no larger.
@@ -69,6 +70,7 @@ class Attempt:
         async with deferred.run(self._node.server, self._write, self._report) as outcome:
             await self._renew_until(outcome)
             if outcome.cancelled() or not outcome.done():
+                logger.warning("The task %s was given up, as its node is stopping", task_id)
                 return await records.give_up(self._entry)
             try:
                 return await self._conclude(outcome, deferred)
@@ -171,4 +173,4 @@ async def _retried(operation: Callable[..., Awaitable[T]], *arguments: Any, **na
 
 def log_unexpected(error: Exception) -> None:
     if not isinstance(error, MCPError):  # Its client is told, or the bus has logged its cause.
-        logging.getLogger("simple_mcp").error("A task could not be worked on", exc_info=error)
+        logger.error("A task could not be worked on", exc_info=error)
