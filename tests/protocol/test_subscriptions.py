@@ -150,6 +150,34 @@ async def test_access_that_ends_ends_the_updates(era):
         assert await heard(messages) == [TOOLS]
 
 
+@pytest.mark.parametrize("era", [MODERN, HANDSHAKE])
+@pytest.mark.parametrize("form", ["yield", "call_next"])
+async def test_a_rule_that_reads_what_middleware_set_governs_the_updates(era, form, caplog):
+    async def yielding(ctx):
+        ctx.tenant = ctx.headers["x-tenant"]
+        yield
+
+    async def around(ctx, call_next):
+        ctx.tenant = ctx.headers["x-tenant"]
+        await ctx.warning("Only for a real request")
+        return await call_next(ctx)
+
+    server, tenants = SimpleMCP(middleware=[yielding if form == "yield" else around]), {"acme"}
+    server.resource("secret://a", when=lambda ctx: ctx.tenant in tenants)(lambda: "a")
+    async with (
+        nodes(server) as [url],
+        connect(url, era, headers={"X-Tenant": "acme"}) as peer,
+        listening(peer, "secret://a") as messages,
+    ):
+        await server.notify_resource_updated("secret://a")
+        assert await heard(messages) == ["secret://a"]
+        tenants.clear()
+        await server.notify_resource_updated("secret://a")
+        await server.notify_tools_changed()
+        assert await heard(messages) == [TOOLS]
+    assert "tenant" not in caplog.text
+
+
 async def test_a_token_without_the_scope_hears_nothing_of_an_earlier_subscription():
     server = make_server()
     server.resource("secret://a", scopes=["read"])(lambda: "a")

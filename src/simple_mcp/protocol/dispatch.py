@@ -48,6 +48,7 @@ class Dispatcher:
         self.quotas = methods.quotas
         self.limits = methods.hub.limits
         self.events = methods.events
+        self.events.dispatcher = self
         self.lifespan = methods.lifespans
         # The requests that have begun and not ended, but for listeners, and what each counts in.
         self.calls: dict[Call, Quota] = {}

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from ..bus import Mailbox
 from ..bus.hub import CHANGES, SETTINGS, Hub, Session
 from ..features.calls import Call, Link, Peer
+from ..features.context import context_of
 from ..features.templates import readable
 from ..wire.errors import INVALID_REQUEST, MCPError, disclose
 from ..wire.messages import JSON, notification
@@ -18,6 +19,7 @@ from ..wire.users import User
 from . import sessions
 from .cancellation import RETRY_SECONDS
 from .lifespan import Lifespans
+from .probes import Serving, attributes_for
 
 UPDATED = "notifications/resources/updated"
 # What a subscription is called among a session's settings, ahead of its URI.
@@ -106,6 +108,9 @@ class Listener:
 
 class Events:
     """`server.events`: where notifications arrive in this process, and who listens for them."""
+
+    # It sets this itself, since it is made later.
+    dispatcher: Serving
 
     def __init__(
         self,
@@ -215,7 +220,21 @@ class Events:
 
     def _listener(self, call: Call, kinds: list[str] | None) -> Listener:
         methods = [list_changed(kind) for kind in (self._kinds() if kinds is None else kinds)]
-        return Listener(call, methods, self._can_read)
+        return Listener(call, methods, self._can_read if call.route else self._after_middleware())
+
+    def _after_middleware(self) -> CanRead:
+        """For a listener that is no request, whose rules may yet read what middleware sets."""
+        introduced: list[User | None] = []
+
+        async def can_read(call: Call, uri: str) -> object:
+            if introduced != [call.user]:
+                attributes = await attributes_for(self.dispatcher, call, uri)
+                introduced[:] = [] if attributes is None else [call.user]
+                call.views = None
+                vars(context_of(call)).update(attributes or {})
+            return await self._can_read(call, uri)
+
+        return can_read
 
     @asynccontextmanager
     async def _subscribed(
