@@ -137,10 +137,11 @@ async def test_a_stdio_server_runs_tasks_and_with_no_bus_ends_them_with_its_inpu
         )
         task = await until(client, named, status="completed")
         assert len(text_of(task["result"]).split()) == 100_000
-        await start(client, "once", key="b", held=True)
+        left = await start(client, "once", key="b", held=True)
         await jobs.event("b", "begin")
         line.process.stdin.close()
-        assert await line.ending() == (0, b"", "")
+        warning = f"The node that ran the task {left['taskId']} has stopped, and it has failed\n"
+        assert await line.ending() == (0, b"", warning)
     assert jobs.events("b") == ["begin", "rollback"]
 
 

@@ -1,7 +1,6 @@
 """One run of a task. Each of its changes holds only while the record still names it."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,10 +12,9 @@ import msgspec
 from ... import MCPError, SimpleMCP, ToolError
 from ...bus import BusError
 from ..deferral import Deferred
-from .records import INTERNAL_ERROR, JSON, RECORD, REQUEST, Entry, Record, Records, storable
+from .records import INTERNAL_ERROR, JSON, RECORD, REQUEST, Entry, Record, Records, logger, storable
 
 T = TypeVar("T")
-logger = logging.getLogger("simple_mcp")
 
 CHUNK_SIZE = 256 * 1024
 # The end of a result stays in the record, if it is no larger.
@@ -70,7 +68,6 @@ class Attempt:
         async with deferred.run(self._node.server, self._write, self._report) as outcome:
             await self._renew_until(outcome)
             if outcome.cancelled() or not outcome.done():
-                logger.warning("The task %s was given up, as its node is stopping", task_id)
                 return await records.give_up(self._entry)
             try:
                 return await self._conclude(outcome, deferred)

@@ -1,5 +1,6 @@
 """A task as it is stored, and the one way that it changes: atomically, from the state last seen."""
 
+import logging
 import time
 from collections.abc import Callable
 from copy import copy
@@ -11,6 +12,7 @@ import msgspec
 from ... import MCPError
 
 JSON = dict[str, Any]
+logger = logging.getLogger("simple_mcp")
 
 INTERNAL_ERROR = -32603
 # A task's parts are its record, its request, and the chunks of a large result by number.
@@ -193,8 +195,10 @@ class Records:
                 record.queue()
             return is_due
 
-        if record := await self.load(entry.task_id):
-            await self.change(record, step)
+        record = await self.load(entry.task_id)
+        if record and (changed := await self.change(record, step)) and record.entry:
+            fate = "has failed" if changed.has_ended else "will run again"
+            logger.warning("The node that ran the task %s has stopped, and it %s", record.id, fate)
         await self.store.forget(entry)
 
 
