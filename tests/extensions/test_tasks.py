@@ -29,7 +29,7 @@ from simple_mcp import (
     ToolError,
     User,
 )
-from simple_mcp.extensions import Task, Tasks, is_resumed
+from simple_mcp.extensions import Deferred, Task, Tasks, is_resumed
 from simple_mcp.testing import Client
 
 ADA, BOB = User("ada", ["admin"], {"tenant": "acme"}), User("bob")
@@ -628,12 +628,33 @@ async def test_an_answer_that_only_its_type_refuses_is_asked_for_again(build):
     assert messages[0] is None and "date" in messages[1]
 
 
-async def test_what_runs_before_a_task_is_made_runs_once(build):
-    charged = []
+async def test_an_answer_from_before_the_task_does_not_pass_for_a_later_one(build):
+    async def confirm(ctx: Context):
+        return (await ctx.elicit("Are you sure?")).action
 
-    def charge(ctx: Context):
-        charged.append(dict(ctx.headers))
+    answers = [{"action": "accept"}, {"action": "decline"}]
+    async with Client(build(confirm, Task(before=confirm)), answers=answers) as client:
+        assert text_of(await client.call_tool("job")) == "decline"
 
-    async with Client(build(plain, Task(before=charge))) as client:
-        assert "isError" not in await client.call_tool("job", {"count": 1})
-    assert len(charged) == 1
+
+async def test_the_wait_for_the_store_before_a_commit_is_outside_the_time_limit():
+    committed, pieces = [], []
+
+    async def transaction():
+        yield
+        committed.append(True)
+
+    async def write(piece, commits):
+        pieces.append(piece)
+        await asyncio.sleep(0.3 if commits else 0)
+
+    async def job(ctx: Context, db=Depends(transaction)):
+        requests.append(Deferred.of(ctx))
+        return "done"
+
+    requests, server = [], SimpleMCP(tools=[Tool(job, timeout=0.2)])
+    async with Client(server) as client:
+        await client.call_tool("job")
+        async with requests[0].run(server, write, print) as outcome:
+            assert await outcome == {}
+    assert len(committed) == 2 and b"done" in b"".join(pieces)

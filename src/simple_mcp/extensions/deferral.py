@@ -155,7 +155,9 @@ class ResumedLink(Link, kw_only=True):
     async def drain(self) -> None:
         await asyncio.sleep(0)  # Or a busy tool would keep its lease from being renewed.
 
-    async def before_commit(self) -> None:
+    async def before_commit(self, call: Call) -> None:
+        if call.timer:  # Its work is done, and a wait for the store is no time of its own.
+            call.timer.cancel()
         await self.write(b"", True)
 
     async def reply(self, call: Call, message: Any) -> None:

@@ -140,7 +140,7 @@ class Link(msgspec.Struct, eq=False, kw_only=True, dict=True):
         """Whether the client takes a call's streams as they are, and needs no text about them."""
         return False
 
-    async def before_commit(self) -> None:
+    async def before_commit(self, call: "Call") -> None:
         """Scopes are about to close as a success. This may yet stop the call."""
 
     async def drain(self) -> None:
@@ -327,7 +327,7 @@ class Call(msgspec.Struct, eq=False):
     async def commit(self, scope: Scope) -> None:
         """Close a scope whose run has given its result, which is yet to be sent."""
         if scope.exits:
-            await self.link.before_commit()
+            await self.link.before_commit(self)
         await self.close(scope)
 
     async def _end_runs_left_behind(self, scope: Scope) -> None:

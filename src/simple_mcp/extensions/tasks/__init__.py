@@ -116,13 +116,12 @@ class Tasks(Extension):
         return Records(MemoryStore(server.bus, server.limits))
 
     async def _start(self, task: Task, scopes: list[str], ctx: Context) -> JSON | None:
-        if is_resumed(ctx):
-            return None
-        if task.required and not self.inline:
+        runs_here = self.inline or is_resumed(ctx)
+        if task.required and not runs_here:
             self._require_declared(ctx)
-        if task.before:
+        if task.before:  # At each run, or a later question could be taken for one of its own.
             await depend_on(ctx, task.before)
-        if self.inline or self.declared_by(ctx) is None:
+        if runs_here or self.declared_by(ctx) is None:
             return None
         now, subject = time.time(), ctx.user.subject if ctx.user else None
         task_id, ttl = os.urandom(16).hex(), float(task.ttl)  # As a decoded record has it.
