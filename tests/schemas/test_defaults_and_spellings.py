@@ -5,7 +5,8 @@ import inspect
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from types import MappingProxyType
+from typing import Annotated, Any
 
 import pytest
 from msgspec import Meta
@@ -36,11 +37,34 @@ async def test_a_default_that_one_call_changes_is_new_for_the_next(schema):
         assert "ada" not in str(await client.list_tools())
 
 
-async def test_a_default_is_validated_if_its_field_asks():
-    def tool(folder: Annotated[Path, Field(default="out", validate_default=True)]):
-        return folder.name
+async def test_a_default_is_copied_if_it_holds_what_can_change_and_can_be_copied():
+    def tool(pair: Any = ([],), fixed: Any = MappingProxyType({"a": 1})):
+        pair[0].append(fixed["a"])
+        return pair[0]
 
-    assert text_of(await result_of(tool)) == "out"
+    for _ in range(2):
+        assert (await result_of(tool))["structuredContent"] == {"result": [1]}
+
+
+async def test_a_default_is_validated_if_its_field_asks():
+    def tool(
+        first: Annotated[Path, Field(default="in", validate_default=True, alias="from")],
+        second: Annotated[Path, Field(validate_default=True)] = "out",
+    ):
+        return f"{first.name} {second.name}"
+
+    assert text_of(await result_of(tool)) == "in out"
+
+
+async def test_a_wrapper_that_passes_anything_on_leaves_the_hints_alone():
+    def inner() -> Options:
+        return {"copies": [], "secret": "x"}
+
+    @functools.wraps(inner, assigned=["__name__"])
+    def tool(*args: Any, **kwargs: Any) -> Any:
+        return inner(*args, **kwargs)
+
+    assert (await result_of(tool))["structuredContent"] == {"copies": []}
 
 
 async def test_the_hints_of_a_generated_signature_hold():
@@ -63,7 +87,7 @@ async def test_a_wrapper_may_change_the_return_type():
     def tool():
         return str(inner())
 
-    tool.__annotations__ = {"return": str}
+    tool.__signature__ = inspect.signature(inner).replace(return_annotation=str)
     assert "outputSchema" not in await entry_of(tool)
     assert text_of(await result_of(tool)) == "{'a': 1}"
 
@@ -73,6 +97,8 @@ async def test_a_wrapper_may_change_the_return_type():
     [
         (time, "10:30", time(10, 30)),
         (time, "10:30:15", time(10, 30, 15)),
+        (time | str, "10:30:00.5+00:00", time(10, 30, 0, 500_000, tzinfo=UTC)),
+        (time | str, "10:30.5", "10:30.5"),
         (time, "10:30+00:00", time(10, 30, tzinfo=UTC)),
         (datetime, "2026-01-02 10:30", datetime(2026, 1, 2, 10, 30)),
         (datetime | None, "2026-01-02T10:30Z", datetime(2026, 1, 2, 10, 30, tzinfo=UTC)),

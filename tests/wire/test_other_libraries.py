@@ -419,11 +419,13 @@ async def test_a_table_models_own_code_runs_once():
             return self
 
     assert (await read_as(Login, {"name": "a"})).name == "hash(a)"
+    assert "`$.value.name`" in await refusal_of(Login, {})
     assert (await read_as(Tag, {"name": "A"})).model_dump() == {"name": "A!", "slug": "a"}
 
 
 async def test_a_models_keys_are_compared_as_json_has_them():
     assert await sent(Holder(value={("eu", 2020): 3})) == {"value": {"eu,2020": 3}}
+    assert await sent(Holder(value={pd.NaT: 3})) == {"value": {"None": 3}}
     assert "two keys" in await error_of(returning(Holder(value={True: 1, "true": 2})))
 
 

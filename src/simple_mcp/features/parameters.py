@@ -127,13 +127,12 @@ def is_generator(code: Any) -> bool:
 
 
 def _redeclared(target: Any) -> dict[str, Any]:
-    """The annotations that a decorator, or whatever generated a function, has put on it."""
-    own = dict(target.__annotations__) if inspect.isfunction(target) else {}
-    if isinstance(signature := getattr(target, "__signature__", None), inspect.Signature):
-        given = {name: one.annotation for name, one in signature.parameters.items()}
-        given["return"] = signature.return_annotation
-        own |= {name: hint for name, hint in given.items() if hint is not signature.empty}
-    return own
+    """The annotations of a `__signature__`, as a decorator or a generator of functions sets it."""
+    if not isinstance(signature := getattr(target, "__signature__", None), inspect.Signature):
+        return {}
+    given = {name: one.annotation for name, one in signature.parameters.items()}
+    given["return"] = signature.return_annotation
+    return {name: hint for name, hint in given.items() if hint is not signature.empty}
 
 
 def _belongs_to_class(fn: Any) -> bool:

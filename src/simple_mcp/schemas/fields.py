@@ -3,7 +3,8 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Annotated, Any, NamedTuple, NotRequired, Required, get_args, get_origin
@@ -32,9 +33,7 @@ class Field(NamedTuple):
 def field_of(name: str, hint: Any, default: Any = NO_DEFAULT, *, optional: bool = False) -> Field:
     """pydantic's `Field(...)` may stand in the place of a default, or bring one in `Annotated`."""
     required = default is NO_DEFAULT and not optional
-    # Or what one call adds to `[]` would be there for the next caller.
-    is_mutable = not (isinstance(default, Hashable) or models.is_field(default))
-    factory = partial(deepcopy, default) if is_mutable else None
+    factory = None if required or models.is_field(default) else _copier(default)
     if type(hint) is type and not models.is_field(default):
         return Field(name, hint, required, default, factory)
     hint, required = _unqualified(hint, required)
@@ -42,13 +41,26 @@ def field_of(name: str, hint: Any, default: Any = NO_DEFAULT, *, optional: bool 
         hint, default, required = Annotated[hint, default], NO_DEFAULT, True
     field = Field(name, hint, required, default, factory)
     for info in filter(models.is_field, getattr(unalias(hint), "__metadata__", ())):
-        if required and (found := models.default_of(info, hint)):
+        if required and (found := models.default_of(info)):
             field = field._replace(required=False, default=found[0], factory=found[1])
+        if info.validate_default and field.default is not NO_DEFAULT:
+            make = field.factory or partial(deepcopy, default)
+            field = field._replace(factory=models.validated(name, hint, make))
         if paths := models.paths_of(info):
             if any(len(path) > 1 for path in paths):
                 raise TypeError(f"The AliasPath of {name} works only in a pydantic model")
             field = field._replace(aliases=tuple(path[0] for path in paths))
     return field
+
+
+def _copier(default: Any) -> Callable[[], Any] | None:
+    """Or what one call adds to `[]` would be there for the next caller."""
+    with suppress(TypeError):
+        hash(default)
+        return None
+    with suppress(TypeError):  # A lock or a read-only view is meant to be shared.
+        return partial(deepcopy, deepcopy(default))
+    return None
 
 
 def by_json_name(fields: list[Field]) -> dict[str, Field]:

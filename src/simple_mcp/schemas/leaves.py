@@ -10,7 +10,7 @@ import msgspec
 
 from .rules import Invalid
 
-WITHOUT_SECONDS = re.compile(r"\A(.{11})?\d\d:\d\d(?!:)")
+WITHOUT_SECONDS = re.compile(r"\A(\d{4}-\d\d-\d\d.)?\d\d:\d\d(?=[Zz+-]|\Z)")
 
 
 def _read_time(hint: Any, value: Any) -> Any:

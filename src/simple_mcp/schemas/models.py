@@ -33,17 +33,20 @@ def is_constraint(item: Any) -> bool:
     return type(item).__module__.startswith(("annotated_types", "pydantic"))
 
 
-def default_of(field: Any, hint: Any) -> tuple[Any, Callable[[], Any]] | None:
+def default_of(field: Any) -> tuple[Any, Callable[[], Any]] | None:
     """If it has a default: that, or a function if it is made anew, and what gives it."""
     if field.is_required():
         return None
     make = partial(field.get_default, call_default_factory=True)
-    if field.validate_default:
-        from pydantic import create_model
-
-        holder: Any = create_model("Default", value=hint)
-        return field.default_factory or field.default, lambda: holder().value
     return field.default_factory or field.default, make
+
+
+def validated(name: str, hint: Any, make: Callable[[], Any]) -> Callable[[], Any]:
+    """What gives a default under `Field(validate_default=True)`."""
+    from pydantic import Field, create_model
+
+    holder: Any = create_model(f"the default of {name}", value=(hint, Field(alias="value")))
+    return lambda: holder(value=make()).value
 
 
 def paths_of(field: Any) -> list[list[Any]]:
@@ -116,13 +119,10 @@ def _bounded(recursive: bool, node: JSON, config: JSON) -> Any:
         items = core.list_schema(node.pop("items_schema", None), fail_fast=True)
         gather = core.no_info_after_validator_function(lambda some: filled(set(), some), items)
         return core.chain_schema([gather, node | {"strict": False, "ref": None}], ref=ref)
-    if kind == "model" and _checks_nothing(cls := node["cls"]):
+    if kind == "model" and hasattr(node["cls"], "__table__"):
         node.pop("post_init", None)
-        return core.no_info_after_validator_function(
-            lambda one: cls(**{name: getattr(one, name) for name in one.__pydantic_fields_set__}),
-            node | {"cls": Checked, "custom_init": False, "ref": None},
-            ref=ref,
-        )
+        fields = node | {"cls": Checked, "custom_init": False, "ref": None}
+        return core.no_info_wrap_validator_function(partial(_table, node["cls"]), fields, ref=ref)
     if kind == "union" and recursive:
         message = "Input should fit one member of the union"
         return {"custom_error_type": "union", "custom_error_message": message} | node
@@ -137,9 +137,12 @@ class Checked:
     """Holds a model's fields, once pydantic has checked them, and runs none of its code."""
 
 
-def _checks_nothing(cls: Any) -> bool:
+def _table(cls: Any, given: Any, check: Callable[[Any], Any]) -> Any:
     """The `__init__` of a SQLModel table takes the place of pydantic's checks."""
-    return hasattr(cls, "__table__") and not cls.model_config.get("validate_assignment")
+    checked = check(given)
+    if cls.model_config.get("validate_assignment"):  # It runs the validators itself.
+        return cls(**given)
+    return cls(**{name: getattr(checked, name) for name in checked.__pydantic_fields_set__})
 
 
 def _tries(rule: Rule, value: Any, known: dict[tuple[int, int], int]) -> int:

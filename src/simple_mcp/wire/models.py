@@ -154,11 +154,11 @@ def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
 
 
 def _unless_keys_merge(pairs: Any, write: Callable[[Any], Any]) -> Any:
-    if isinstance(pairs, dict) and not set(map(type, pairs)) <= {str}:
+    if isinstance(pairs, dict) and set(map(type, pairs)) not in (set(), {str}, {int}):
         from pydantic_core import to_jsonable_python
 
-        keys = to_jsonable_python(dict.fromkeys(pairs), bytes_mode="hex", serialize_unknown=True)
-        if len(keys) < len(pairs):
+        keys = dict.fromkeys(map(_untyped_key, pairs))
+        if len(to_jsonable_python(keys, serialize_unknown=True)) < len(pairs):
             return ToolError(SAME_KEYS)
     return write(pairs)
 
@@ -184,8 +184,11 @@ def _untyped(value: Any) -> Any:
 
 
 def _untyped_pairs(pairs: Any) -> Any:
-    keys = (_base64(key) if type(key) is bytes else key for key in pairs)
-    return dict(zip(keys, map(_untyped, pairs.values()), strict=True))
+    return {_untyped_key(key): _untyped(item) for key, item in pairs.items()}
+
+
+def _untyped_key(key: Any) -> Any:
+    return key if isinstance(key, tuple) or is_model_class(type(key)) else _untyped(key)
 
 
 def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
