@@ -1,6 +1,7 @@
 """Listen streams and GET streams: what they hear, who may hear it, and how they end."""
 
 import asyncio
+import contextvars
 import time
 
 import pytest
@@ -28,7 +29,16 @@ from support.messages import (
 )
 from support.servers import serve
 
-from simple_mcp import BearerAuth, Context, HttpTransport, Limits, Resource, SimpleMCP, User
+from simple_mcp import (
+    BearerAuth,
+    Context,
+    HttpTransport,
+    Limits,
+    MCPError,
+    Resource,
+    SimpleMCP,
+    User,
+)
 from simple_mcp.testing import Client
 
 TAG = {PREFIX + "subscriptionId": 1}
@@ -176,6 +186,30 @@ async def test_a_rule_that_reads_what_middleware_set_governs_the_updates(era, fo
         await server.notify_tools_changed()
         assert await heard(messages) == [TOOLS]
     assert "tenant" not in caplog.text
+
+
+async def test_each_update_is_judged_inside_middleware_of_its_own(caplog):
+    may_read, granted = contextvars.ContextVar("may_read", default=False), {"x://a", "x://b"}
+
+    async def check(ctx):
+        if ctx.params.get("uri") == "x://c" and "x://b" not in granted:
+            raise MCPError(-32000, "Too many requests", status=429)
+        may_read.set(ctx.params.get("uri") in granted | {"x://c"})
+        yield
+
+    server, uris = SimpleMCP(middleware=[check]), ["x://a", "x://b", "x://c"]
+    server.resource("x://{name}", when=lambda ctx: may_read.get())(lambda name: name)
+    async with (
+        nodes(server) as [url],
+        connect(url, HANDSHAKE) as peer,
+        listening(peer, *uris) as messages,
+    ):
+        granted.remove("x://b")
+        for uri in uris * 2:
+            await server.notify_resource_updated(uri)
+        await server.notify_tools_changed()
+        assert await heard(messages, 3) == ["x://a", "x://a", TOOLS]
+    assert "its check was refused: 'Too many requests'" in caplog.text
 
 
 async def test_a_token_without_the_scope_hears_nothing_of_an_earlier_subscription():

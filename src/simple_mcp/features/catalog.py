@@ -167,7 +167,8 @@ async def allowed(call: Call, definitions: list[D]) -> list[D]:
                 if type(passes) is not bool:
                     passes = bool(await passes if inspect.isawaitable(passes) else passes)
             except Exception:
-                logger.exception("The `when` rule of %r raised, and so denies", definition.key)
+                if call.route:  # What is no request is judged again, inside the middleware.
+                    logger.exception("The `when` rule of %r raised, and so denies", definition.key)
                 break
             if not passes:
                 break

@@ -3,13 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 
 from ..bus import Mailbox
 from ..bus.hub import CHANGES, SETTINGS, Hub, Session
 from ..features.calls import Call, Link, Peer
-from ..features.context import context_of
 from ..features.templates import readable
 from ..wire.errors import INVALID_REQUEST, MCPError, disclose
 from ..wire.messages import JSON, notification
@@ -19,15 +18,13 @@ from ..wire.users import User
 from . import sessions
 from .cancellation import RETRY_SECONDS
 from .lifespan import Lifespans
-from .probes import Serving, attributes_for
+from .probes import CanRead, Serving, probe
 
 UPDATED = "notifications/resources/updated"
 # What a subscription is called among a session's settings, ahead of its URI.
 SUBSCRIBED = "uri "
 # What one takes in memory beside its URI.
 SETTING_SIZE = 100
-
-CanRead = Callable[[Call, str], Awaitable[object]]
 
 
 def list_changed(kind: str) -> str:
@@ -220,21 +217,14 @@ class Events:
 
     def _listener(self, call: Call, kinds: list[str] | None) -> Listener:
         methods = [list_changed(kind) for kind in (self._kinds() if kinds is None else kinds)]
-        return Listener(call, methods, self._can_read if call.route else self._after_middleware())
+        return Listener(call, methods, self._can_read if call.route else self._can_session_read)
 
-    def _after_middleware(self) -> CanRead:
-        """For a listener that is no request, whose rules may yet read what middleware sets."""
-        introduced: list[User | None] = []
-
-        async def can_read(call: Call, uri: str) -> object:
-            if introduced != [call.user]:
-                attributes = await attributes_for(self.dispatcher, call, uri)
-                introduced[:] = [] if attributes is None else [call.user]
-                call.views = None
-                vars(context_of(call)).update(attributes or {})
-            return await self._can_read(call, uri)
-
-        return can_read
+    async def _can_session_read(self, call: Call, uri: str) -> bool:
+        """Its listener has passed no middleware, whose work a rule may need before it agrees."""
+        with suppress(Exception):
+            if await self._can_read(call, uri):
+                return True
+        return await probe(self.dispatcher, call, uri, self._can_read)
 
     @asynccontextmanager
     async def _subscribed(

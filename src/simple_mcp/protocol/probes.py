@@ -1,12 +1,15 @@
-"""What middleware sets on a `Context`, for a listener that no request stands behind."""
+"""A check that runs inside the middleware, for a listener that no request stands behind."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from ..features.calls import Call, Link, Method, Recipient
-from ..features.context import context_of
 from ..wire.errors import MCPError
+from ..wire.logs import warn
 from ..wire.messages import JSON
 from ..wire.users import User
+
+CanRead = Callable[[Call, str], Awaitable[object]]
 
 
 class Serving(Protocol):
@@ -15,28 +18,29 @@ class Serving(Protocol):
     async def serve(self, call: Call) -> None: ...
 
 
-async def attributes_for(dispatcher: Serving, listening: Call, uri: str) -> JSON | None:
-    """Middleware sees the subscription again, but nothing is stored. None if it refuses."""
+async def probe(dispatcher: Serving, listening: Call, uri: str, can_read: CanRead) -> bool:
+    """Middleware sees the subscription again, but nothing is stored and no client is answered."""
     loop, user = listening.link.loop, listening.user
-    link = Probe(loop=loop, headers=listening.link.headers, peer=listening.peer)
+    link = Probe(loop=loop, headers=listening.link.headers, peer=listening.peer, can_read=can_read)
     request = {"jsonrpc": "2.0", "id": 0, "method": listening.method, "params": {"uri": uri}}
     link.edge = link
     await loop.create_task(dispatcher.serve(dispatcher.admit(request, link, link, user)))
     link.edge = None
-    return link.attributes
+    return link.has_passed
 
 
 class Probe(Link, kw_only=True):
-    """Both the link and the edge of that request, whose answer goes nowhere."""
+    """Both the link and the edge of that request."""
 
-    attributes: JSON | None = None
+    can_read: CanRead
+    has_passed: bool = False
 
     def describe(self, call: Call) -> None:
         assert self.peer
-        call.peer, call.route = self.peer, Method(self._handle, listens=True)
+        call.peer, call.route = self.peer, Method(self._handle)
 
     async def _handle(self, call: Call) -> JSON:
-        self.attributes = vars(context_of(call))
+        self.has_passed = bool(await self.can_read(call, call.params["uri"]))
         return {}
 
     def finish(self, call: Call, result: JSON) -> JSON:
@@ -56,4 +60,5 @@ class Probe(Link, kw_only=True):
         call.answered = True
 
     async def refuse(self, call: Call, error: MCPError | None) -> None:
-        call.answered = True
+        call.answered, self.has_passed = True, False
+        warn("An update was withheld, as its check was refused: %r", error and error.message)
