@@ -5,7 +5,7 @@ import datetime as dt
 import ipaddress
 import json
 import sqlite3
-from collections import deque
+from collections import deque, namedtuple
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, make_dataclass
@@ -268,6 +268,56 @@ async def test_an_orm_model_whose_fields_have_expired_is_an_error(model, hint):
     assert await sent({"row": fresh}, dict[str, hint]) == {"row": {"id": 2, "name": "new"}}
 
 
+class Public(sqlmodel.SQLModel):
+    id: int | None = None
+    name: str | None = None
+
+
+class Spice(Public, table=True):
+    id: int | None = sqlmodel.Field(None, primary_key=True)
+
+
+class Shelf(pydantic.BaseModel):
+    items: list[Public]
+
+
+@pytest.mark.parametrize("model", [Spice, Tea, Jam])
+async def test_expired_fields_are_an_error_under_another_model_too(model):
+    engine = sa.create_engine("sqlite://")
+    model.__table__.create(engine)
+    with orm.Session(engine) as session:
+        session.add(stale := model(name="old"))
+        session.commit()
+    engine.dispose()
+    shelf = Shelf.model_construct(items=[stale])
+    for value, hint in [(stale, Public), (iter([stale]), Iterator[Public]), (shelf, ...)]:
+        assert "have expired" in await error_of(returning(value, hint))
+
+
+async def test_an_objects_properties_fill_a_models_fields():
+    class Stock:
+        def __init__(self):
+            self.id, self.cost = 1, 2
+
+        name = property(lambda self: "tea")
+
+    assert await sent(Stock(), Public) == {"id": 1, "name": "tea"}
+
+
+@pytest.mark.parametrize("form", ["dict", "mapping", "named tuple"])
+async def test_every_kind_of_row_is_sent_alike_in_a_models_place(form):
+    class Receipt(pydantic.BaseModel, alias_generator=str.upper):
+        scan: bytes
+        price: float
+        total: int
+        note: str | None = None
+
+    row = {"scan": b"\xff\xfe", "price": Decimal("1.5"), "total": Decimal(2**60), "note": "x"}
+    forms = {"mapping": MappingProxyType(row), "named tuple": namedtuple("Row", row)(**row)}
+    expected = {"SCAN": "//4=", "PRICE": 1.5, "TOTAL": 2**60, "NOTE": "x"}
+    assert await sent([forms.get(form, row)], list[Receipt]) == {"result": [expected]}
+
+
 async def test_encode_belongs_to_its_server():
     def encode(value):
         if isinstance(value, Fraction):
@@ -433,7 +483,7 @@ async def test_a_models_keys_are_compared_as_json_has_them():
 async def test_an_iterator_in_a_model_is_sent_whole_or_refused(hint):
     model = pydantic.create_model("Report", ids=hint, last=dt.datetime | None)
     for declared in (model, ...):
-        first, second = (model(ids=(n for n in (1, 2)), last=last) for last in (None, pd.NaT))
-        assert await sent(first, declared) == {"ids": [1, 2], "last": None}
-        message = await error_of(returning(second, declared))
+        report = model(ids=(n for n in (1, 2)), last=None)
+        assert await sent(report, declared) == {"ids": [1, 2], "last": None}
+        message = await error_of(returning(report, declared))
         assert "iterator inside a model" in message and "`$.ids`" in message

@@ -1,4 +1,4 @@
-"""Reading pydantic's hints, and values by them. Only this and `wire/models.py` know pydantic."""
+"""Reading pydantic's hints, and values by them. For writing, see `wire/models.py`."""
 
 import re
 import warnings
@@ -165,9 +165,11 @@ def _generate(core: Any, *, output: bool) -> JSON:
             generated, kind, cls = super().generate_inner(schema), schema["type"], schema.get("cls")
             if kind == "enum" and issubclass(cls, Flag):
                 self.resolve_ref_schema(generated).pop("enum", None)  # Its members combine.
-            elif hasattr(cls, "__pydantic_fields__") and kind in ("model", "dataclass"):
+            elif kind in ("model", "dataclass") and (output or hasattr(cls, "__pydantic_fields__")):
                 own = self.resolve_ref_schema(generated)
-                own[ALIASES] = _aliases(cls, schema.get("config", {}), own.get("properties", {}))
+                config, published = schema.get("config", {}), own.get("properties", {})
+                aliases = _sent_as(cls) if output else _aliases(cls, config, published)
+                own[ALIASES] = {name: to for name, to in aliases.items() if name not in published}
             elif kind in ("datetime", "time") and output and schema.get("tz_constraint") != "aware":
                 generated.pop("format", None)  # Those formats demand an offset.
             return generated
@@ -182,4 +184,10 @@ def _aliases(cls: Any, config: JSON, published: JSON) -> dict[str, str]:
         names = [path[0] for path in paths if len(path) == 1]
         main = next((one for one in names if one in published), None)
         aliases |= {path[0]: main if main and len(path) == 1 else path[0] for path in paths}
-    return {alias: name for alias, name in aliases.items() if alias not in published}
+    return aliases
+
+
+def _sent_as(cls: Any) -> dict[str, str]:
+    """For a row in the model's place, whose columns have the fields' own names."""
+    fields = getattr(cls, "__pydantic_fields__", {})
+    return {name: field.serialization_alias or name for name, field in fields.items()}

@@ -31,7 +31,7 @@ from . import portable
 from .batching import rule_of_rows
 from .fields import is_record
 from .hints import Walk
-from .rules import ANY_TYPE, CODE, CONTAINERS, EXACT_FLOATS, Invalid, Rule, compile_rule
+from .rules import ALIASES, ANY_TYPE, CODE, CONTAINERS, EXACT_FLOATS, Invalid, Rule, compile_rule
 from .validation import Schema, compile_schema
 
 # What msgspec writes as strings.
@@ -76,12 +76,8 @@ class Writer:
 
         An error counts a list's items from `start`, and names its place from `path` on.
         """
-        for shortcut in self._shortcuts:
-            try:
-                if encoded := shortcut(value):
-                    return encoded
-            except Exception:
-                pass  # The walk will see to it, or say what is wrong and where.
+        if encoded := self.by_shortcut(value):
+            return encoded
         try:
             data = _walk(self._rule, value)
             if self._rule.schema and not self._rule.code:
@@ -96,6 +92,15 @@ class Writer:
                 error.path[0] += start
             error.path[:0] = path
             raise ToolError(f"{'' if type(error) is Unsendable else MISMATCH}{error}") from None
+
+    def by_shortcut(self, value: Any) -> bytes | None:
+        for shortcut in self._shortcuts:
+            try:
+                if encoded := shortcut(value):
+                    return encoded
+            except Exception:
+                pass  # The walk will see to it, or say what is wrong and where.
+        return None
 
     def write_batch(self, path: tuple[Any, ...], rows: list[Any], start: int) -> bytes:
         if type(encoded := self.write(rows, start, path)) is not bytes:
@@ -117,15 +122,15 @@ class Writer:
     def _validator(self) -> Schema:
         if CODE not in self._rule.root:
             return compile_schema(self._schema)
-        schema = portable.public(self._schema)
-        return compile_schema(portable.for_output(schema), formats=True)
+        schema = _with_all_fields(self._schema) if self._serializer else self._schema
+        return compile_schema(portable.for_output(portable.public(schema)), formats=True)
 
     def _by_mirror(self, value: Any) -> bytes:
         held: Any = msgspec.convert([value], self._holder, from_attributes=True)
         return msgspec.json.encode(held.value)
 
     def _by_pydantic(self, value: Any) -> bytes | None:
-        encoded: bytes = self._serializer.to_json(value)
+        encoded: bytes = self._serializer.quick_json(value)
         return encoded if self._validator.accepts_json(encoded) else None
 
     def _as_fixed_data(self, value: Any) -> bytes | None:
@@ -133,7 +138,7 @@ class Writer:
 
     def _as_free_data(self, value: Any) -> bytes | None:
         """The schema leaves some keys or types to the value, so msgspec may change it unseen."""
-        given = self._serializer.to_data(value, strict=True) if self._serializer else value
+        given = self._serializer.quick_data(value) if self._serializer else value
         data, size = plain_with_size(given)
         if len(encoded := msgspec.json.encode(data)) != size:  # Two keys have become one.
             return None
@@ -150,6 +155,12 @@ class Writer:
         if self._mirror:
             return msgspec.json.encode(msgspec.convert(data, self._mirror))
         return msgspec.json.encode(data) if self._validator.accepts(data) else None
+
+
+def _with_all_fields(schema: JSON) -> JSON:
+    """A model sends each of its fields. If one is missing, only the walk can tell why."""
+    schema = portable.map_children(schema, _with_all_fields)
+    return schema | {"required": [*schema.get("properties", ())]} if ALIASES in schema else schema
 
 
 def _is_open(schema: JSON) -> bool:
@@ -191,6 +202,8 @@ def _walk(rule: Rule, value: Any) -> Any:
     if isinstance(value, Stream):
         return _as_if_empty(rule, value)
     if rule.code and rule.code.serializer:
+        if encoded := _writer_at(rule).by_shortcut(value):
+            return msgspec.json.decode(encoded)
         try:
             data = _walk(UNTYPED_RULE, rule.code.serializer.to_data(value, strict=True))
         except Invalid:
@@ -217,6 +230,8 @@ def _walk_parts(rule: Rule, value: Any) -> Any:
     if rule.code and not rule.code.whole and type(data) not in rule.kinds:
         raise rule.mismatch(data)
     if type(data) is dict and rule.closed and CODE in rule.root:
+        aliases = rule.schema.get(ALIASES, {})
+        data = {aliases[name]: data[name] for name in aliases if name in data} | data
         data = {name: item for name, item in data.items() if name in rule.fields}
     return rule.map(data, _walk) if type(data) in CONTAINERS else data
 
@@ -232,7 +247,8 @@ def _opened(value: Any, wanted: frozenset[type]) -> Any:
         return dict(zip(keys, value.values(), strict=True))
     # A frame makes floats of integers if one is missing, and SQL sums them as a Decimal.
     only_int = kind in (float, Decimal) and wanted & {int, float, str} == {int}
-    if only_int and math.isfinite(value) and abs(value) <= EXACT_FLOATS and value == int(value):
+    is_exact = only_int and math.isfinite(value) and (kind is Decimal or abs(value) <= EXACT_FLOATS)
+    if is_exact and value == int(value):
         return int(value)
     if kind in ANY_TYPE or isinstance(value, Stream):
         return value
@@ -254,7 +270,7 @@ def _simpler(value: Any) -> Any:
         pairs = [(config.tag_field, config.tag)] if config.tag is not None else []
         pairs += zip(names, items, strict=True)
     elif names := _field_names(type(value)):
-        if error := error_if_expired(value):
+        if error := error_if_expired(value, names):
             raise error
         pairs = [(name, getattr(value, name, msgspec.UNSET)) for name in names]
     else:

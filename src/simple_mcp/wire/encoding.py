@@ -14,7 +14,7 @@ import msgspec
 from . import foreign
 from .errors import ToolError
 from .messages import JSON
-from .models import is_model_class, map_leaves, serializer_for
+from .models import data_of, is_model_class, map_leaves
 from .streams import Stream, utf8
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def simplify(value: Any) -> Any:
 @lru_cache(maxsize=1024)
 def _converter_for(kind: type) -> Any:
     if is_model_class(kind):
-        return serializer_for(kind).to_data
+        return data_of
     known = (convert for base, convert in CONVERTERS.items() if issubclass(kind, base))
     return foreign.converter_for(kind) or next(known, _by_user)
 

@@ -1,7 +1,7 @@
 """The values of numpy, pandas and database drivers. None of those is ever imported here."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .errors import ToolError
@@ -105,9 +105,10 @@ def _record(names: Any, cells: Any) -> JSON:
     return record
 
 
-def error_if_expired(model: Any) -> ToolError | None:
+def error_if_expired(model: Any, wanted: Iterable[str]) -> ToolError | None:
     """After a commit SQLAlchemy takes a model's fields out, and an encoder would find none."""
-    if getattr(getattr(model, "_sa_instance_state", None), "expired_attributes", None):
+    expired = getattr(getattr(model, "_sa_instance_state", None), "expired_attributes", None)
+    if expired and not expired.isdisjoint(wanted):
         name = type(model).__name__
         return ToolError(f"Cannot send a {name} whose fields have expired: refresh it first")
     return None

@@ -1,14 +1,16 @@
-"""Writing values as pydantic does. Only this and `schemas/models.py` know that library."""
+"""Writing values as pydantic does. Only this, `fitting.py` and `schemas/models.py` know it."""
 
+import sys
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from decimal import Decimal
-from functools import cached_property, lru_cache, partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from inspect import getgeneratorstate, isgenerator
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
-from .foreign import error_if_expired, is_missing
+from .fitting import Untouched, fitted
+from .foreign import is_missing
 from .messages import JSON, SCALARS
 
 if TYPE_CHECKING:
@@ -49,38 +51,27 @@ def core_schema(hint: Any, revise: Callable[[JSON, JSON], Any]) -> Any:
 
 
 class Serializer:
-    """With `strict`, a value that is not of the type raises ValueError. Without, it goes whole."""
+    """The quick methods raise for a value that is not of the type, and may miss an ORM's fields."""
 
     def __init__(self, hint: Any) -> None:
         # Such as `list[Model]`: only the models in it have serializers.
         self.is_collection = get_origin(hint) not in (None, Annotated)
         self._hint = hint
         self.schema = core_schema(hint, _for_writing)
-        self._core = self._compile(self.schema)
+        self._quick = self._compile(self.schema)
+        self._fitting: dict[bool, SchemaSerializer] = {}
 
-    def to_json(self, value: Any) -> bytes:
-        return self._core.to_json(value, by_alias=True, warnings="error")
+    def quick_json(self, value: Any) -> bytes:
+        return self._quick.to_json(value, by_alias=True, warnings="error")
+
+    def quick_data(self, value: Any) -> Any:
+        return _data_by(self._quick, value, strict=True)
 
     def to_data(self, value: Any, *, strict: bool = False) -> Any:
-        """What pydantic doesn't know is left in place, as is a NaN."""
-        unknown: JSON = {}
-
-        def leave_mark(item: Any) -> str:
-            mark = f"\0{id(item)}"
-            unknown[mark] = item
-            return mark
-
-        options: JSON = {"mode": "json", "by_alias": True, "fallback": leave_mark}
-        try:
-            data = self._core.to_python(value, warnings="error", **options)
-        except (TypeError, ValueError):
-            data = self._fitting.to_python(value, warnings="error" if strict else "none", **options)
-        return map_leaves(data, str, lambda text: unknown.get(text, text)) if unknown else data
-
-    @cached_property
-    def _fitting(self) -> "SchemaSerializer":
-        """Slower, but it takes what frames and databases leave in a model's fields."""
-        return self._compile(core_schema(self._hint, _for_fitting))
+        """With `strict`, a value that is not of the type raises ValueError. Else it goes whole."""
+        if strict not in self._fitting:
+            self._fitting[strict] = self._compile(core_schema(self._hint, partial(_fit, strict)))
+        return _data_by(self._fitting[strict], value, strict=strict)
 
     def _compile(self, schema: Any) -> "SchemaSerializer":
         from pydantic_core import SchemaSerializer
@@ -92,13 +83,39 @@ class Serializer:
 serializer_for: Callable[[type], Serializer] = lru_cache(maxsize=1024)(Serializer)
 
 
+def data_of(model: Any) -> Any:
+    """A model that no type was declared for, so that no schema can find its fields missing."""
+    serializer = serializer_for(type(model))
+    if "sqlalchemy.orm" not in sys.modules:
+        with suppress(TypeError, ValueError):
+            return serializer.quick_data(model)
+    return serializer.to_data(model)
+
+
+def _data_by(core: "SchemaSerializer", value: Any, *, strict: bool) -> Any:
+    """What pydantic doesn't know is left in place, as is a NaN."""
+    unknown: JSON = {}
+
+    def leave_mark(item: Any) -> str:
+        item = item.value if type(item) is Untouched else item
+        mark = f"\0{id(item)}"
+        unknown[mark] = item
+        return mark
+
+    warnings: Any = "error" if strict else "none"
+    data = core.to_python(value, mode="json", by_alias=True, warnings=warnings, fallback=leave_mark)
+    return map_leaves(data, str, lambda text: unknown.get(text, text)) if unknown else data
+
+
+def _fit(strict: bool, node: JSON, config: JSON) -> JSON:
+    return _for_writing(fitted(node, strict), config)
+
+
 def _for_writing(node: JSON, config: JSON) -> JSON:
     own: JSON = {"type": "function-plain", "when_used": "json"}
     if "config" in node:  # Or a NaN would go out as null.
         node["config"] = {**config, "ser_json_inf_nan": "constants"}
-    if hasattr(node.get("cls"), "__table__"):
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_expired})
-    elif node["type"] == "bytes" and "ser_json_bytes" not in config:
+    if node["type"] == "bytes" and "ser_json_bytes" not in config:
         text = {"type": "str", "metadata": {"pydantic_js_updates": {"contentEncoding": "base64"}}}
         node.setdefault("serialization", own | {"function": _base64, "return_schema": text})
     elif node["type"] == "any" and "ser_json_bytes" not in config:
@@ -110,36 +127,6 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
     return node
 
 
-def _for_fitting(node: JSON, config: JSON) -> JSON:
-    if node["type"] in ("datetime", "date", "timedelta"):
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
-    elif node["type"] in AS_NUMBER:
-        node.setdefault("serialization", AS_NUMBER[node["type"]])
-    elif node["type"] == "union":
-        members = [one for one in node["choices"] if type(one) is dict]
-        if any(one["type"] in ("str", "decimal") for one in members):  # So a Decimal goes exactly.
-            for one in members:
-                if one.get("serialization") in AS_NUMBER.values():
-                    del one["serialization"]
-    return _for_writing(node, config)
-
-
-def _unless_missing(time: Any, write: Callable[[Any], Any]) -> Any:
-    """pandas's NaT passes pydantic's check, and then breaks its serializer."""
-    return None if is_missing(time) else write(time)
-
-
-def _as_number(kind: type, value: Any, write: Callable[[Any], Any]) -> Any:
-    fits = type(value) is Decimal and (kind is float or (value.is_finite() and value == int(value)))
-    return write(kind(value) if fits else value)
-
-
-AS_NUMBER = {
-    kind.__name__: {"type": "function-wrap", "function": partial(_as_number, kind)}
-    for kind in (int, float)
-}
-
-
 def _unless_spent(items: Any, write: Callable[[Any], Any]) -> Any:
     """A value may be written more than once, and the second time an iterator would be empty."""
     is_new = isgenerator(items) and getgeneratorstate(items) == "GEN_CREATED"
@@ -147,10 +134,6 @@ def _unless_spent(items: Any, write: Callable[[Any], Any]) -> Any:
     if is_new or getattr(items, "index", None) == 0 or not isinstance(items, Iterator):
         return write(items)
     return ToolError("Cannot send this iterator inside a model: use a list, and annotate it as one")
-
-
-def _unless_expired(model: Any, write: Callable[[Any], Any]) -> Any:
-    return error_if_expired(model) or write(model)  # Not raised, since a union would hide that.
 
 
 def _unless_keys_merge(pairs: Any, write: Callable[[Any], Any]) -> Any:
@@ -175,7 +158,7 @@ def _untyped(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return list(map(_untyped, value))
     if is_model_class(type(value)):
-        return serializer_for(type(value)).to_data(value)
+        return data_of(value)
     if type(value) is bytes:
         return _base64(value)
     if isinstance(value, Iterator):
