@@ -153,3 +153,16 @@ def test_a_mistake_shows_at_registration(server):
     server.completion(endless)
     with pytest.raises(ValueError, match="already"):
         server.completion(too_many)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_completion_may_give_any_async_iterable(server, is_async):
+    class Cursor:
+        async def __aiter__(self):
+            yield "teal"
+
+    async def later():
+        return Cursor()
+
+    server.completion(later if is_async else lambda: Cursor())
+    assert (await complete(server, "note"))["values"] == ["teal"]

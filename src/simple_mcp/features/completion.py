@@ -1,7 +1,7 @@
 """Suggestions for the arguments of prompts and templates."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator
+from contextlib import aclosing, nullcontext
 from itertools import islice
 from typing import Any
 
@@ -51,11 +51,13 @@ class Completers:
         return _completion([one for one in choices if one.casefold().startswith(value.casefold())])
 
 
-def _bounded(found: Iterable[Any] | None) -> list[Any] | None:
+def _bounded(found: Any) -> Any:
     """One value more than is sent shows that there are more, even in an endless iterator."""
     if isinstance(found, str):
         raise TypeError("A completion returns its values in a list, not as one string")
-    values = None if found is None else list(islice(found, MOST_VALUES + 1))
+    if found is None or isinstance(found, AsyncIterable):
+        return found
+    values = list(islice(found, MOST_VALUES + 1))
     if isinstance(found, Generator):
         found.close()  # On the thread that ran it.
     return values
@@ -64,10 +66,10 @@ def _bounded(found: Iterable[Any] | None) -> list[Any] | None:
 async def _gather(found: Any) -> list[Any]:
     if isinstance(found, list):
         return found
-    if not isinstance(found, AsyncGenerator):
+    if not isinstance(found, AsyncIterable):
         return await threads.run(_bounded, found) or []
     values = []
-    async with aclosing(found):
+    async with aclosing(found) if isinstance(found, AsyncGenerator) else nullcontext():
         async for value in found:
             values.append(value)
             if len(values) > MOST_VALUES:
