@@ -517,3 +517,26 @@ async def test_a_resource_sends_only_the_fields_that_it_declares(make, data):
     server.resource("a://b")(make())
     async with Client(server) as client:
         assert json.loads((await client.read_resource("a://b"))["contents"][0]["text"]) == data
+
+
+@pytest.mark.parametrize("wrap", [map, lambda fn, rows: (fn(row) for row in rows)])
+async def test_a_cursor_under_an_iterator_that_fails_is_freed_before_the_rollback(wrap):
+    events = []
+
+    def cursor():
+        try:
+            yield from [1, 0, 1]
+        finally:
+            events.append("unlocked")
+
+    def transaction():
+        try:
+            yield
+        finally:
+            events.append("rolled back")
+
+    def tool(db=Depends(transaction)) -> Iterator[int]:
+        return wrap(lambda number: 1 // number, cursor())
+
+    assert (await result_of(tool))["isError"]
+    assert events == ["unlocked", "rolled back"]

@@ -110,5 +110,6 @@ def error_if_expired(model: Any, wanted: Iterable[str]) -> ToolError | None:
     expired = getattr(getattr(model, "_sa_instance_state", None), "expired_attributes", None)
     if expired and not expired.isdisjoint(wanted):
         name = type(model).__name__
-        return ToolError(f"Cannot send a {name} whose fields have expired: refresh it first")
+        advice = "refresh it first, or give its session expire_on_commit=False"
+        return ToolError(f"Cannot send a {name} whose fields have expired: {advice}")
     return None

@@ -216,9 +216,11 @@ class Source:
                     if self._summoned and self._answer():
                         break
         except BaseException as error:
-            self.error = self.error or error
+            self._origin_failed(error)
         for resource in _distinct(chunks, origin):
             self._close(resource, "close")
+        del chunks, origin, resource  # An error's traceback keeps this frame.
+        self._origin = None
 
     async def _read_async(self) -> None:
         chunks = origin = self._origin
@@ -239,7 +241,7 @@ class Source:
                     if self._summoned and self._answer():
                         break
         except BaseException as error:
-            self.error = self.error or error
+            self._origin_failed(error)
         if self._inside_origin:
             self._inside_origin.uncancel()  # Or a task group there would cancel the cleanup.
             self._inside_origin = None
@@ -250,6 +252,8 @@ class Source:
                     await closing
             except BaseException as error:
                 self._failed_to_close(error)
+        del chunks, origin, resource  # An error's traceback keeps this frame.
+        self._origin = None
 
     def _add(self, item: Any) -> int:
         if not issubclass(type(item), (str, bytes, bytearray, memoryview)):
@@ -271,6 +275,13 @@ class Source:
             return getattr(resource, method)() if hasattr(resource, method) else None
         except BaseException as error:
             return self._failed_to_close(error)
+
+    def _origin_failed(self, error: BaseException) -> None:
+        self.error = self.error or error
+        # Its frame may hold a cursor that keeps its connection locked, and so blocks the rollback.
+        if error.__traceback__ and (origins := error.__traceback__.tb_next):
+            with suppress(RuntimeError):  # It still runs: the error is shared with other code.
+                origins.tb_frame.clear()
 
     def _failed_to_close(self, error: BaseException) -> None:
         if self.error:
