@@ -294,6 +294,30 @@ async def test_expired_fields_are_an_error_under_another_model_too(model):
         assert "have expired" in await error_of(returning(value, hint))
 
 
+@pytest.mark.parametrize("hint", [Spice, Public, ...])
+async def test_a_column_that_the_query_left_out_is_not_fetched(hint):
+    engine = sa.create_engine("sqlite://")
+    Spice.__table__.create(engine)
+    with orm.Session(engine) as session:
+        session.execute(sa.insert(Spice).values(name="secret"))
+        spice = session.scalar(sa.select(Spice).options(orm.defer(Spice.name)))
+        assert await sent(spice, hint) == {"id": 1}
+    engine.dispose()
+
+
+async def test_a_row_in_a_models_place_has_pydantics_types_and_settings():
+    class Sample(pydantic.BaseModel, ser_json_bytes="hex"):
+        raw: bytes
+        share: Fraction
+
+    row = {"raw": b"\xff", "share": Fraction(1, 2)}
+    assert await sent(row, Sample) == {"raw": "ff", "share": "1/2"}
+
+
+async def test_an_iterator_in_such_a_row_is_an_error():
+    assert "`$.items`" in await error_of(returning({"items": iter([{"id": 1}])}, Shelf))
+
+
 async def test_an_objects_properties_fill_a_models_fields():
     class Stock:
         def __init__(self):

@@ -58,7 +58,7 @@ def _copier(default: Any) -> Callable[[], Any] | None:
     with suppress(TypeError):
         hash(default)
         return None
-    with suppress(TypeError):  # A lock or a read-only view is meant to be shared.
+    with suppress(Exception):  # A lock or a read-only view is meant to be shared.
         return partial(deepcopy, deepcopy(default))
     return None
 

@@ -187,7 +187,10 @@ def _aliases(cls: Any, config: JSON, published: JSON) -> dict[str, str]:
     return aliases
 
 
-def _sent_as(cls: Any) -> dict[str, str]:
-    """For a row in the model's place, whose columns have the fields' own names."""
-    fields = getattr(cls, "__pydantic_fields__", {})
-    return {name: field.serialization_alias or name for name, field in fields.items()}
+def _sent_as(cls: Any) -> dict[str, Any]:
+    """For a row in the model's place: what each field's name becomes, or None if it is excluded."""
+    names: dict[str, Any] = {}
+    for name, field in getattr(cls, "__pydantic_fields__", {}).items():
+        alias = field.serialization_alias or name
+        names |= dict.fromkeys((name, alias), None if field.exclude else alias)
+    return names

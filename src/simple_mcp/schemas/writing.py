@@ -229,9 +229,10 @@ def _walk_parts(rule: Rule, value: Any) -> Any:
         return data and "**********"
     if rule.code and not rule.code.whole and type(data) not in rule.kinds:
         raise rule.mismatch(data)
+    if type(data) is dict and (aliases := rule.schema.get(ALIASES)):
+        renamed = {to: data[name] for name, to in aliases.items() if to and name in data}
+        data = renamed | {name: item for name, item in data.items() if name not in aliases}
     if type(data) is dict and rule.closed and CODE in rule.root:
-        aliases = rule.schema.get(ALIASES, {})
-        data = {aliases[name]: data[name] for name in aliases if name in data} | data
         data = {name: item for name, item in data.items() if name in rule.fields}
     return rule.map(data, _walk) if type(data) in CONTAINERS else data
 

@@ -13,8 +13,8 @@ import msgspec
 
 from . import foreign
 from .errors import ToolError
-from .messages import JSON
-from .models import data_of, is_model_class, map_leaves
+from .messages import JSON, map_leaves
+from .models import data_of, is_model_class
 from .streams import Stream, utf8
 
 T = TypeVar("T")

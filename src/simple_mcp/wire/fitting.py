@@ -1,27 +1,32 @@
 """Having pydantic write what frames and databases leave in a model's place, or in its fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from .foreign import error_if_expired, is_missing
-from .messages import JSON
+from .messages import JSON, map_leaves
+
+# In a row, pydantic would make text of the first. It may have emptied the second already.
+MISREAD = (Decimal, Iterator)
 
 
 class Untouched:
     """pydantic doesn't know this class, and so leaves it as it is."""
 
+    __slots__ = ("value",)
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-def fitted(node: JSON, strict: bool) -> JSON:
+def fitted(node: JSON) -> JSON:
     """A node of a core schema, with a step in Python where a value may need one."""
     if node["type"] in ("model", "dataclass") and not node.get("root_model"):
         names = frozenset(node.get("fields") or getattr(node["cls"], "__pydantic_fields__", ()))
-        fit = partial(_as_model, node["cls"], names, strict)
+        fit = partial(_as_model, node["cls"], names)
         node.setdefault("serialization", {"type": "function-wrap", "function": fit})
     elif node["type"] in ("datetime", "date", "timedelta"):
         node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
@@ -36,20 +41,23 @@ def fitted(node: JSON, strict: bool) -> JSON:
     return node
 
 
-def _as_model(
-    cls: Any, names: frozenset[str], strict: bool, value: Any, write: Callable[[Any], Any]
-) -> Any:
-    """pydantic reads only an object's `__dict__`, and guesses the types in a dict."""
-    if isinstance(value, (dict, tuple)):
-        return write(value) if strict else Untouched(value)
-    held = getattr(value, "__dict__", None)
+def _as_model(cls: Any, names: frozenset[str], value: Any, write: Callable[[Any], Any]) -> Any:
+    """What is sent must pass `write`, which in a union refuses what is another member's."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        has_own_bytes = "ser_json_bytes" in getattr(cls, "model_config", ())
+        return write(map_leaves(value, MISREAD if has_own_bytes else (*MISREAD, bytes), Untouched))
+    held = getattr(value, "__dict__", None)  # All that pydantic reads of an object.
     if not held or not (absent := names - held.keys()):
         return write(value)
     if error := error_if_expired(value, absent):
         return error  # Not raised, since a union would hide that.
-    # A property, or a column that an ORM loads on demand.
-    found = {name: getattr(value, name) for name in absent if hasattr(type(value), name)}
-    return write(value if isinstance(value, cls) else SimpleNamespace(**held | found))
+    # Not an ORM's columns, which the query has left out on purpose.
+    computed = [name for name in absent if isinstance(getattr(type(value), name, None), property)]
+    if computed and not isinstance(value, cls):
+        value = SimpleNamespace(**held, **{name: getattr(value, name) for name in computed})
+    return write(value)
 
 
 def _unless_missing(time: Any, write: Callable[[Any], Any]) -> Any:

@@ -1,5 +1,6 @@
 """JSON-RPC envelopes: building them, and reading their fields."""
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -57,6 +58,17 @@ def copy_of(data: Any) -> Any:
         if type(item) is dict or type(item) is list:
             copy[key] = copy_of(item)
     return copy
+
+
+def map_leaves(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested dicts and lists, with each key and item of that `kind` changed."""
+    if isinstance(value, dict):
+        keys = (change(key) if isinstance(key, kind) else key for key in value)
+        items = (map_leaves(item, kind, change) for item in value.values())
+        return dict(zip(keys, items, strict=True))
+    if isinstance(value, (list, tuple)):
+        return [map_leaves(item, kind, change) for item in value]
+    return change(value) if isinstance(value, kind) else value
 
 
 def present(**fields: Any) -> JSON:

@@ -4,14 +4,14 @@ import sys
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache
 from inspect import getgeneratorstate, isgenerator
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
 from .fitting import Untouched, fitted
 from .foreign import is_missing
-from .messages import JSON, SCALARS
+from .messages import JSON, SCALARS, map_leaves
 
 if TYPE_CHECKING:
     from pydantic_core import SchemaSerializer
@@ -59,7 +59,6 @@ class Serializer:
         self._hint = hint
         self.schema = core_schema(hint, _for_writing)
         self._quick = self._compile(self.schema)
-        self._fitting: dict[bool, SchemaSerializer] = {}
 
     def quick_json(self, value: Any) -> bytes:
         return self._quick.to_json(value, by_alias=True, warnings="error")
@@ -69,9 +68,11 @@ class Serializer:
 
     def to_data(self, value: Any, *, strict: bool = False) -> Any:
         """With `strict`, a value that is not of the type raises ValueError. Else it goes whole."""
-        if strict not in self._fitting:
-            self._fitting[strict] = self._compile(core_schema(self._hint, partial(_fit, strict)))
-        return _data_by(self._fitting[strict], value, strict=strict)
+        return _data_by(self._fitting, value, strict=strict)
+
+    @cached_property
+    def _fitting(self) -> "SchemaSerializer":
+        return self._compile(core_schema(self._hint, _for_fitting))
 
     def _compile(self, schema: Any) -> "SchemaSerializer":
         from pydantic_core import SchemaSerializer
@@ -107,8 +108,8 @@ def _data_by(core: "SchemaSerializer", value: Any, *, strict: bool) -> Any:
     return map_leaves(data, str, lambda text: unknown.get(text, text)) if unknown else data
 
 
-def _fit(strict: bool, node: JSON, config: JSON) -> JSON:
-    return _for_writing(fitted(node, strict), config)
+def _for_fitting(node: JSON, config: JSON) -> JSON:
+    return _for_writing(fitted(node), config)
 
 
 def _for_writing(node: JSON, config: JSON) -> JSON:
@@ -172,14 +173,3 @@ def _untyped_pairs(pairs: Any) -> Any:
 
 def _untyped_key(key: Any) -> Any:
     return key if isinstance(key, tuple) or is_model_class(type(key)) else _untyped(key)
-
-
-def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    """A copy of nested dicts and lists, with each key and item of that `kind` changed."""
-    if isinstance(value, dict):
-        keys = (change(key) if isinstance(key, kind) else key for key in value)
-        items = (map_leaves(item, kind, change) for item in value.values())
-        return dict(zip(keys, items, strict=True))
-    if isinstance(value, (list, tuple)):
-        return [map_leaves(item, kind, change) for item in value]
-    return change(value) if isinstance(value, kind) else value
