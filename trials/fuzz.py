@@ -29,6 +29,7 @@ WORDS = {
         *(b"POST /a HTTP/1.1\r\n", b"GET / HTTP/1.0\r\n", b"CONNECT a:1 HTTP/1.1\r\n", b"\r\n"),
         *(b"Content-Length: 3\r\n", b"Transfer-Encoding: chunked\r\n", b"1\r\nx\r\n", b"0\r\n"),
         *(b"Connection: upgrade\r\nUpgrade: h2c\r\n", b"Connection: close\r\n", b"a: b\r\n"),
+        *(b"Host: a\r\n", b"POST /a HTTP/1.1\r\nHost: a\r\n"),
         *(b"Expect: 100-continue\r\n", b"HEAD http://a", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"),
     ],
     "headers": [b"Bearer ", b"session_id=1.", b"=?base64?", b"?=", b"http://", b"[::1]", b"1."],

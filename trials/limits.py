@@ -256,7 +256,7 @@ async def stay_open(client, count, data):
 
 
 async def buffer_size(client, size):
-    unread = b"POST /nowhere HTTP/1.1\r\nContent-Length: 60000\r\n\r\n" + b"x" * 60_000
+    unread = b"POST /nowhere HTTP/1.1\r\nHost: a\r\nContent-Length: 60000\r\n\r\n" + b"x" * 60_000
     await stay_open(client, size // 62_500, unread)
 
 

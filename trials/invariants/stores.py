@@ -33,7 +33,7 @@ def task_records(source):
             case 0:
                 record.queue()
             case 1:
-                record.ask({some_text(source): data})
+                record.ask({some_text(source): data}, some_text(source))
             case 2:
                 record.complete(source.ConsumeIntInRange(0, 9), bytearray(some_bytes(source)))
             case 3:
