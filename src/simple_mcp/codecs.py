@@ -1,5 +1,6 @@
 """Codecs: bytes to messages and messages to bytes, a piece at a time."""
 
+import gc
 import re
 from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from typing import Any
@@ -22,6 +23,8 @@ TRAILING_ID = re.compile(rb'"jsonrpc"\s*:\s*"2\.0"\s*,\s*' + _ID + rb"\}\s*\Z")
 METHOD_FIRST = re.compile(rb'\s*\{\s*"method"')
 BLANK_LINES = re.compile(rb"\n\n\n+")
 ID_WINDOW = 512
+# A frame of this size has too few brackets to fill the stack.
+SHALLOW_SIZE = 512
 
 
 class Decoder:
@@ -225,12 +228,18 @@ async def chunks_of(body: Any) -> AsyncGenerator[bytes, None]:
 
 
 def _parse_json(frame: bytes) -> Any:
+    # Deep in a parse the stack is full, and a finalizer that the collector ran there would fail.
+    if pauses := len(frame) > SHALLOW_SIZE and gc.isenabled():
+        gc.disable()
     try:
         return msgspec.json.decode(frame.removeprefix(BOM))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = str(error)
     except RecursionError:
         cause = "the JSON is nested too deeply"
+    finally:
+        if pauses:
+            gc.enable()
     return _with_id(MCPError(PARSE_ERROR, f"Parse error: {cause}"), frame)
 
 

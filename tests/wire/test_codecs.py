@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import itertools
 import json
 import re
@@ -169,6 +170,28 @@ def test_any_split_of_any_input_gives_the_same_messages(codec, data, places):
 def test_deep_nesting_is_a_parse_error(codec):
     body = b'{"id":7,"params":' + b"[" * 500_000 + b"]" * 500_000 + b"}"
     assert decode(codec, [codec.prefix, body, codec.suffix], limit=10**7) == [(PARSE_ERROR, 7)]
+
+
+def test_deep_nesting_costs_no_object_its_finalizer():
+    finalized, thresholds = [], gc.get_threshold()
+
+    class Garbage:
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            finalized.append(True)
+
+    try:
+        for due_after in range(800, 1000):  # One of these has the collector run at the very bottom.
+            gc.set_threshold(due_after)
+            gc.collect(0)
+            Garbage()
+            JSON.decode(b"[" * 5000)
+    finally:
+        gc.set_threshold(*thresholds)
+    gc.collect()
+    assert len(finalized) == 200
 
 
 @each_codec
