@@ -308,10 +308,10 @@ async def test_a_column_that_the_query_left_out_is_not_fetched(hint):
 async def test_a_row_in_a_models_place_has_pydantics_types_and_settings():
     class Sample(pydantic.BaseModel, ser_json_bytes="hex"):
         raw: bytes
-        share: Fraction
+        wave: complex
 
-    row = {"raw": b"\xff", "share": Fraction(1, 2)}
-    assert await sent(row, Sample) == {"raw": "ff", "share": "1/2"}
+    row = {"raw": b"\xff", "wave": 1 + 2j}
+    assert await sent(row, Sample) == {"raw": "ff", "wave": "1+2j"}
 
 
 async def test_an_iterator_in_such_a_row_is_an_error():
