@@ -189,8 +189,9 @@ from simple_mcp import Context, SimpleMCP
 
 async def busy(ctx: Context):
     await ctx.report_progress(1)
-    await ctx.report_progress(2, message="Loaded")
-    await ctx.info("Crunching")
+    for message in sys.argv[2:]:
+        await ctx.report_progress(2, message=message)
+        await ctx.info("Crunching")
     open(sys.argv[1]).close()  # Blocks the loop until the client has heard.
 
 SimpleMCP(tools=[busy]).run()
@@ -198,18 +199,22 @@ SimpleMCP(tools=[busy]).run()
 
 
 @pytest.mark.posix
-def test_progress_leaves_before_a_busy_tool_goes_on(tmp_path):
+@pytest.mark.parametrize("words", [[], ["Loaded"]])
+def test_progress_leaves_before_a_busy_tool_goes_on(tmp_path, words):
     os.mkfifo(gate := tmp_path / "gate")
     lines = [initialize(), call("busy", meta={"progressToken": 1}, version=HANDSHAKE)]
-    command = [sys.executable, "-c", BUSY_SERVER, gate]
+    command = [sys.executable, "-c", BUSY_SERVER, gate, *words]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         try:
             server.stdin.write(b"".join(json.dumps(line).encode() + b"\n" for line in lines))
             server.stdin.flush()
-            heard = [json.loads(server.stdout.readline()) for _ in range(4)]
+            heard = [json.loads(server.stdout.readline()) for _ in range(4 if words else 2)]
         finally:
             gate.open("w").close()
-    assert heard[2]["params"]["message"] == "Loaded" and heard[3]["params"]["data"] == "Crunching"
+    assert heard[1]["method"] == "notifications/progress"
+    if words:
+        assert heard[2]["params"]["message"] == "Loaded"
+        assert heard[3]["params"]["data"] == "Crunching"
 
 
 @pytest.mark.parametrize("version", ERAS)
