@@ -143,6 +143,15 @@ async def test_a_connection_of_the_handshake_era_subscribes():
         assert await heard(messages) == [PROMPTS]
 
 
+async def assert_heard_until(revoke, server, messages):
+    await server.notify_resource_updated("secret://a")
+    assert await heard(messages) == ["secret://a"]
+    revoke()
+    await server.notify_resource_updated("secret://a")
+    await server.notify_tools_changed()
+    assert await heard(messages) == [TOOLS]
+
+
 @both_eras
 async def test_access_that_ends_ends_the_updates(era):
     server, allowed = make_server(), [True]
@@ -152,12 +161,7 @@ async def test_access_that_ends_ends_the_updates(era):
         connect(url, era) as peer,
         listening(peer, "secret://a") as messages,
     ):
-        await server.notify_resource_updated("secret://a")
-        assert await heard(messages) == ["secret://a"]
-        allowed.clear()
-        await server.notify_resource_updated("secret://a")
-        await server.notify_tools_changed()
-        assert await heard(messages) == [TOOLS]
+        await assert_heard_until(allowed.clear, server, messages)
 
 
 @pytest.mark.parametrize("era", [MODERN, HANDSHAKE])
@@ -179,12 +183,7 @@ async def test_a_rule_that_reads_what_middleware_set_governs_the_updates(era, fo
         connect(url, era, headers={"X-Tenant": "acme"}) as peer,
         listening(peer, "secret://a") as messages,
     ):
-        await server.notify_resource_updated("secret://a")
-        assert await heard(messages) == ["secret://a"]
-        tenants.clear()
-        await server.notify_resource_updated("secret://a")
-        await server.notify_tools_changed()
-        assert await heard(messages) == [TOOLS]
+        await assert_heard_until(tenants.clear, server, messages)
     assert "tenant" not in caplog.text
 
 
