@@ -79,7 +79,7 @@ class Writer:
         if encoded := self.by_shortcut(value):
             return encoded
         try:
-            data = _walk(self._rule, value)
+            data = _walk(self._rule, value, shortcuts=False)
             if self._rule.schema and not self._rule.code:
                 self._validator.check(_without_streams(data))
             with suppress(HoldsStreams):
@@ -149,12 +149,12 @@ class Writer:
         suspect = b"null" in encoded and NON_FINITE.search(msgspec.msgpack.encode(data))
         if suspect and msgspec.json.decode(encoded) != data:
             return None
-        return self._pruned(data) if self._rule.schema else encoded
+        return self._pruned(data, encoded) if self._rule.schema else encoded
 
-    def _pruned(self, data: Any) -> bytes | None:
+    def _pruned(self, data: Any, encoded: bytes = b"") -> bytes | None:
         if self._mirror:
             return msgspec.json.encode(msgspec.convert(data, self._mirror))
-        return msgspec.json.encode(data) if self._validator.accepts(data) else None
+        return (encoded or msgspec.json.encode(data)) if self._validator.accepts(data) else None
 
 
 def _with_all_fields(schema: JSON) -> JSON:
@@ -198,11 +198,11 @@ def _field_names(kind: type) -> list[str]:
     return [field.name for field in getattr(kind, "__attrs_attrs__", ()) if field.name[0] != "_"]
 
 
-def _walk(rule: Rule, value: Any) -> Any:
+def _walk(rule: Rule, value: Any, shortcuts: bool = True) -> Any:
     if isinstance(value, Stream):
         return _as_if_empty(rule, value)
     if rule.code and rule.code.serializer:
-        if encoded := _writer_at(rule).by_shortcut(value):
+        if shortcuts and (encoded := _writer_at(rule).by_shortcut(value)):
             return msgspec.json.decode(encoded)
         try:
             data = _walk(UNTYPED_RULE, rule.code.serializer.to_data(value, strict=True))
