@@ -57,9 +57,7 @@ class Address:
         if self.topology == "cluster" and (self._service not in ("", "0") or self.database):
             raise ValueError("Redis Cluster has only database 0")
         # redis-py would take any other path for database 0, which others may be using.
-        if not ("db" in self.options or "path" in self.options) and urlsplit(single).path.strip(
-            "/"
-        ):
+        if urlsplit(single).path.strip("/") and self.options.keys().isdisjoint({"db", "path"}):
             raise ValueError("A Redis URL's path is a database's number. For a name, use prefix=")
         self._cluster: Any = None
         self._discovered: list[Any] = []

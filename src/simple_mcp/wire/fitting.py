@@ -22,14 +22,19 @@ class Untouched:
         self.value = value
 
 
+def wrapped_in(step: Callable[..., Any]) -> JSON:
+    """A node's `serialization`, in which `step` gets the value and pydantic's own writer."""
+    return {"type": "function-wrap", "function": step}
+
+
 def fitted(node: JSON) -> JSON:
     """A node of a core schema, with a step in Python where a value may need one."""
     if node["type"] in ("model", "dataclass") and not node.get("root_model"):
         names = frozenset(node.get("fields") or getattr(node["cls"], "__pydantic_fields__", ()))
         fit = partial(_as_model, node["cls"], names)
-        node.setdefault("serialization", {"type": "function-wrap", "function": fit})
+        node.setdefault("serialization", wrapped_in(fit))
     elif node["type"] in ("datetime", "date", "timedelta"):
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_missing})
+        node.setdefault("serialization", wrapped_in(_unless_missing))
     elif node["type"] in AS_NUMBER:
         node.setdefault("serialization", AS_NUMBER[node["type"]])
     elif node["type"] == "union":
@@ -70,7 +75,4 @@ def _as_number(kind: type, value: Any, write: Callable[[Any], Any]) -> Any:
     return write(kind(value) if fits else value)
 
 
-AS_NUMBER = {
-    kind.__name__: {"type": "function-wrap", "function": partial(_as_number, kind)}
-    for kind in (int, float)
-}
+AS_NUMBER = {kind.__name__: wrapped_in(partial(_as_number, kind)) for kind in (int, float)}

@@ -9,7 +9,7 @@ from inspect import getgeneratorstate, isgenerator
 from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from .errors import ToolError
-from .fitting import Untouched, fitted
+from .fitting import Untouched, fitted, wrapped_in
 from .foreign import is_missing
 from .messages import JSON, SCALARS, map_leaves
 
@@ -122,9 +122,9 @@ def _for_writing(node: JSON, config: JSON) -> JSON:
     elif node["type"] == "any" and "ser_json_bytes" not in config:
         node.setdefault("serialization", own | {"function": _untyped})
     elif node["type"] == "dict" and node.get("keys_schema", {}).get("type") in ("any", "union"):
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_keys_merge})
+        node.setdefault("serialization", wrapped_in(_unless_keys_merge))
     elif node["type"] == "generator":
-        node.setdefault("serialization", {"type": "function-wrap", "function": _unless_spent})
+        node.setdefault("serialization", wrapped_in(_unless_spent))
     return node
 
 
